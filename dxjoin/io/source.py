@@ -1,0 +1,116 @@
+"""What the engine asks of an input and of an output.
+
+A partition is a Polars frame whose columns have the dtypes that `types.storage` gives.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from dxjoin.expr.tree import Expr
+
+TaskMap = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
+"""Runs `function(item)` for each item as Dask tasks with the given name."""
+
+
+@dataclass(frozen=True)
+class KeyRanges:
+    """Sorted, disjoint, inclusive ranges that hold every wanted value of an integer column."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to read. Rows that fail `predicate` are dropped; `ranges` only lets a reader skip."""
+
+    columns: Mapping[str, str]
+    """Column id -> name in the source. It includes every column that the predicate reads."""
+    predicate: Expr | None = None
+    ranges: tuple[tuple[str, KeyRanges], ...] = ()
+    """Pairs of a column id and the ranges outside which its rows are not wanted."""
+
+
+class Split(Protocol):
+    """One task's share of a source. It is small when pickled, unless the source is a frame."""
+
+    @property
+    def rows(self) -> int:
+        """Rows before the predicate."""
+
+    @property
+    def bytes(self) -> int:
+        """Stored bytes of the selected columns."""
+
+    def read(self, selection: Selection) -> Iterator[pl.DataFrame]:
+        """The selected rows, a bounded batch at a time, with the column ids as names."""
+
+
+class Source(Protocol):
+    """A table. Its schema is known once it is open."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def kind(self) -> str:
+        """One of parquet, csv (parsed on each read), frame (in this process's memory), dask."""
+
+    @property
+    def schema(self) -> pa.Schema: ...
+
+    @property
+    def paths(self) -> Sequence[str]:
+        """The files that it reads, which no output may replace."""
+
+    def current(self) -> "Source":
+        """This source as it is now: called when a run starts, as files may have been replaced."""
+
+    def rows(self) -> int: ...
+
+    def blocks(self) -> int:
+        """Row groups, or their like."""
+
+    def width(self, name: str) -> float:
+        """About how many bytes a value of this column takes in a partition."""
+
+    def bounds(self, name: str) -> tuple[int, int] | None:
+        """The least and greatest value of an integer column, if known without reading it."""
+
+    def splits(self, selection: Selection, rows: int) -> Sequence[Split]:
+        """Splits of about `rows` rows each, without the blocks that the selection rules out."""
+
+    def sample(self, selection: Selection, rows: int, seed: int) -> Sequence[Split]:
+        """Splits that hold about `rows` rows in all: runs of rows at random places, spread over
+        the blocks that the selection does not rule out.
+        """
+
+
+@dataclass(frozen=True)
+class Written:
+    """What one task wrote."""
+
+    files: tuple[str, ...]
+    bytes: int
+
+
+Writer = Callable[[int, Iterator[pl.DataFrame]], Written]
+"""Writes the batches of the partition with this number. It may be called twice for a number."""
+
+
+class Sink(Protocol):
+    """An output that appears whole or not at all."""
+
+    def begin(self) -> Writer:
+        """Make a staging place, and return a picklable writer to it."""
+
+    def commit(self, written: Sequence[Written]) -> None:
+        """Publish exactly these files, which are in partition order."""
+
+    def abort(self) -> None:
+        """Remove whatever is staged."""
