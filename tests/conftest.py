@@ -1,0 +1,40 @@
+"""Fixtures that every test module may use."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Two worker processes on loopback. Work goes to them only through the `client` fixture."""
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        env={"POLARS_MAX_THREADS": "1"},
+    ) as started:
+        yield started
+
+
+@pytest.fixture
+def client(cluster):
+    """Makes `cluster` the current one for a test."""
+    from distributed import Client
+
+    with Client(cluster) as current:
+        yield current
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public test files that DXJOIN_TEST_DATA names."""
+    if not os.environ.get("DXJOIN_TEST_DATA"):
+        pytest.skip("DXJOIN_TEST_DATA is not set")
+    return Path(os.environ["DXJOIN_TEST_DATA"])
