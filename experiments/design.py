@@ -1,0 +1,68 @@
+"""What an experiment declares. The sweep does the rest."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from generators import Dataset
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What one run gets: each table's folder, and a path that does not exist yet for its result."""
+
+    tables: Mapping[str, str]
+    output: str
+    seed: int
+    context: Any = None
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to compute a case's result.
+
+    `run` writes Parquet to `trial.output`, and returns what it measured by the names of
+    `Record`'s fields. These replace the sweep's own measurements, and other names go to `extra`.
+    A run that returns a `checksum` or a `status` need not write anything.
+    """
+
+    name: str
+    run: Callable[[Trial], Mapping[str, Any]]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One point of a sweep. Its parameters are JSON values, and tell it from the sweep's others.
+
+    Neighbouring cases with equal datasets share the files. With no dataset, the variants bring
+    their own data and check their own answers. `setting` is entered around the case's runs, and
+    what it yields is each trial's `context`.
+    """
+
+    sweep: str
+    parameters: Mapping[str, Any]
+    dataset: Dataset | None
+    variants: Sequence[Variant]
+    setting: Callable[[Trial], AbstractContextManager[Any]] = lambda _: nullcontext()
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """`cases` turns the command line into cases, and `flags` adds to that command line.
+
+    Unless --repeats is given, a variant is run `repeats` times on a case, but not again once it
+    has taken `patience` seconds there. With `workers` 0, work runs in this process. `cluster`
+    replaces the usual way to get a Client.
+    """
+
+    name: str
+    description: str
+    cases: Callable[[Namespace], Sequence[Case]]
+    flags: Callable[[ArgumentParser], None] = lambda _: None
+    repeats: int = 5
+    patience: float = 10
+    workers: int = 2
+    cluster: Callable[[Namespace], AbstractContextManager[Any]] | None = None

@@ -1,0 +1,110 @@
+"""The variants that experiments compare: dxjoin under given options, and plain `dd.merge`."""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import dxjoin as dx
+import generators
+from dxjoin.errors import OptionError, suggest
+from dxjoin.options import METHODS, check
+from experiments import folder
+from experiments.design import Case, Trial, Variant
+
+DD_MERGE = "dd.merge"
+_RUN_FIELDS = (
+    "planning_seconds",
+    "bytes_read",
+    "bytes_sent",
+    "bytes_shuffled",
+    "bytes_spilled",
+    "intermediate_rows",
+    "peak_held_bytes",
+    "tasks",
+)
+
+
+def natural_join(tables: Mapping[str, str]) -> Any:
+    """The tables joined in the order given, each on the columns that it shares with the earlier."""
+
+    def join(left: Any, right: Any) -> Any:
+        return left.join(right, on=[n for n in right.schema.names if n in left.schema.names])
+
+    return reduce(join, [dx.scan(path, name=name) for name, path in tables.items()])
+
+
+def engine(
+    name: str, query: Callable[[Mapping[str, str]], Any] = natural_join, **options: Any
+) -> Variant:
+    """dxjoin under these options. `method`, `order` and `estimates` may be "module:name"."""
+    loaded = {option: _load(option, value) for option, value in options.items()}
+
+    def run(trial: Trial) -> dict[str, Any]:
+        return measure(query(trial.tables).options(seed=trial.seed, **loaded), trial)
+
+    return Variant(name, run, options)
+
+
+def measure(query: Any, trial: Trial) -> dict[str, Any]:
+    """Writes a query's result, and returns its Run as fields of a record."""
+    run = query.to_parquet(trial.output)
+    return {name: getattr(run, name) for name in _RUN_FIELDS} | {"plan": run.plan.to_dict()}
+
+
+def dd_merge() -> Variant:
+    """What a Dask user would write, with Dask's default settings."""
+
+    def run(trial: Trial) -> dict[str, Any]:
+        import dask.dataframe as dd
+
+        frames = [dd.read_parquet(path) for path in trial.tables.values()]
+        reduce(dd.merge, frames).to_parquet(trial.output, write_index=False)
+        return {}
+
+    return Variant(DD_MERGE, run)
+
+
+def warm_up(client: Any, scratch: str, cases: Sequence[Case]) -> None:
+    """Compiles and imports in every process, so that no variant's first run pays for it."""
+    from dxjoin import execution
+
+    # This process goes first, so that the workers find its compiled kernels in the cache.
+    execution.warm_up()
+    if client:
+        client.run(execution.warm_up)
+    used = [variant for case in cases for variant in case.variants]
+    rehearsal = [engine(method, method=method) for method in (*METHODS, "auto")]
+    if any(variant.settings.get("bloom_filter") == "pybloom" for variant in used):
+        rehearsal.append(engine("pybloom", method="bloom", bloom_filter="pybloom"))
+    if any(variant.name == DD_MERGE for variant in used):
+        rehearsal.append(dd_merge())
+        if client:
+            client.run(_import_dataframes)
+    tables = generators.write(generators.chain(2, keys=100), f"{scratch}/rehearsal", file_rows=200)
+    for number, variant in enumerate(rehearsal):
+        variant.run(Trial(tables.paths, f"{scratch}/rehearsal/output-{number}", 0))
+    folder.remove(f"{scratch}/rehearsal")
+
+
+def _import_dataframes() -> None:
+    importlib.import_module("dask.dataframe")
+
+
+def _load(option: str, value: Any) -> Any:
+    """The option's checked value, imported first if it names the user's own object."""
+    if option not in ("method", "order", "estimates") or ":" not in str(value):
+        return check(option, value)
+    module_name, _, name = value.partition(":")
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise OptionError(
+            f"Cannot import {module_name!r} for {value}: {error}. Put a working module of that "
+            "name in the current folder or on PYTHONPATH."
+        ) from None
+    if not hasattr(module, name):
+        public = [each for each in dir(module) if not each.startswith("_")]
+        raise OptionError(f"Module {module_name} has no {name!r}. {suggest(name, public)}")
+    found = getattr(module, name)
+    return check(option, found() if isinstance(found, type) else found)

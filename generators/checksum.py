@@ -1,0 +1,115 @@
+"""A checksum of a table that ignores the order of its rows and columns.
+
+It is the sum over rows of the product over columns of a hash of (column name, value), modulo
+2**64. Values that end up in the wrong row change the products. And since a product of sums is a
+sum of products, a join's checksum follows from its inputs without making the joined rows.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from uuid import uuid4
+
+import dask
+import fsspec
+import numpy as np
+import polars as pl
+from fsspec.implementations.local import LocalFileSystem
+
+from generators.values import STRING_KEY_LENGTH, salt, scramble
+
+MODULUS = 2**64
+_BATCH_ROWS = 250_000
+_WORDS = STRING_KEY_LENGTH // 4
+_WEIGHTS = scramble(np.arange(_WORDS), salt("text")) | np.uint64(1)
+_POWERS_OF_TEN = [10**digits for digits in range(1, 19)]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a table holds. `text_bytes` is its size as tab-separated text."""
+
+    rows: int = 0
+    checksum: int = 0
+    text_bytes: int = 0
+    parquet_bytes: int = 0
+
+    def __add__(self, other: "Contents") -> "Contents":
+        return Contents(
+            self.rows + other.rows,
+            (self.checksum + other.checksum) % MODULUS,
+            self.text_bytes + other.text_bytes,
+            self.parquet_bytes + other.parquet_bytes,
+        )
+
+
+def hashes(column: pl.Series) -> np.ndarray:
+    """A word for each value of a column of integers or generated string keys."""
+    if column.dtype == pl.String:
+        parts = column.cast(pl.Binary).bin.reinterpret(dtype=pl.Array(pl.UInt32, _WORDS))
+        missing = parts.is_null()
+        parts = parts.fill_null([0] * _WORDS) if missing.any() else parts
+        words = np.einsum("ij,j->i", parts.to_numpy(), _WEIGHTS)
+    else:
+        missing = column.is_null()
+        words = column.cast(pl.Int64).fill_null(0).to_numpy()
+    # An even factor would cost the product a bit for every column, so all are odd.
+    result = scramble(words, salt(column.name))
+    result |= np.uint64(1)
+    if missing.any():
+        result[missing.to_numpy()] = salt(column.name, None) | np.uint64(1)
+    return result
+
+
+def products(columns: Iterable[pl.Series]) -> np.ndarray:
+    """Each row's share of the checksum."""
+    first, *others = columns
+    result = hashes(first)
+    for column in others:
+        result *= hashes(column)
+    return result
+
+
+def text_bytes(frame: pl.DataFrame) -> int:
+    """The frame's size with a tab or newline after each value."""
+    size = frame.height * frame.width
+    for column in frame.iter_columns():
+        if column.dtype == pl.String:
+            size += int(column.str.len_bytes().cast(pl.Int64).sum())
+            continue
+        numbers = column.cast(pl.Int64).drop_nulls().to_numpy()
+        magnitudes = np.abs(numbers)
+        largest = magnitudes.max(initial=0)
+        size += len(numbers) + int(np.count_nonzero(numbers < 0))
+        size += sum(int(np.count_nonzero(magnitudes >= p)) for p in _POWERS_OF_TEN if p <= largest)
+    return size
+
+
+def summarise(frame: pl.DataFrame) -> Contents:
+    """The contents of a frame in memory."""
+    total = Contents()
+    # Slices that fit the processor's cache hash several times as fast.
+    for part in frame.iter_slices(32_768):
+        total += Contents(part.height, int(products(part.iter_columns()).sum()), text_bytes(part))
+    return total
+
+
+def inspect(path: str) -> Contents:
+    """The contents of a Parquet file or folder, read by one Dask task for each file."""
+    fs, root = fsspec.url_to_fs(path)
+    token = uuid4().hex
+    tasks = [
+        dask.delayed(_inspect_file)(fs, file, dask_key_name=(f"verify_output-{token}", number))
+        for number, file in enumerate(fs.find(root))
+        if file.endswith(".parquet")
+    ]
+    return sum(dask.compute(*tasks), Contents())
+
+
+def _inspect_file(fs: fsspec.AbstractFileSystem, file: str) -> Contents:
+    total = Contents(parquet_bytes=fs.size(file))
+    scan = pl.scan_parquet(
+        file if isinstance(fs, LocalFileSystem) else fs.cat_file(file), glob=False
+    )
+    for start in range(0, scan.select(pl.len()).collect().item(), _BATCH_ROWS):
+        total += summarise(scan.slice(start, _BATCH_ROWS).collect())
+    return total

@@ -1,0 +1,203 @@
+"""The two kinds of figure: lines against a swept parameter, and bars for each case."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from numbers import Real
+
+import matplotlib.figure
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+
+from reports import words
+from reports.cells import Cell, Results
+from reports.page import Figure
+from reports.records import OK
+
+STYLE = {
+    "font.size": 10.5,
+    "axes.titlesize": 10.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#8a919c",
+    "axes.axisbelow": True,
+    "grid.color": "#e6e8ec",
+    "xtick.color": "#4a5260",
+    "ytick.color": "#4a5260",
+    "legend.frameon": False,
+    "text.parse_math": False,
+}
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, RED, PINK, SKY = (
+    "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
+)  # fmt: skip
+BLACK, GREY = "#1c2330", "#98a0ab"
+_USUAL = {
+    "shuffle": BLUE, "broadcast": ORANGE, "bloom": GREEN, "pybloom": PINK,
+    "naive": RED, "greedy": SKY, "dp": PINK, "hash": BLUE, "sort": ORANGE,
+    "auto": BLACK, "adaptive": BLACK, "dxjoin": BLACK, "dd.merge": GREY,
+}  # fmt: skip
+_MARKERS = "osD^vPX"
+_WIDTH = 11.5
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One metric against one parameter, with a line for each variant."""
+
+    results: Results
+    parameter: str
+    metric: str = "seconds"
+    title: str = ""
+
+
+def colours(variants: Sequence[str]) -> dict[str, str]:
+    """A method or order has the same colour in every figure."""
+    usual = {variant: _USUAL[variant] for variant in variants if variant in _USUAL}
+    palette = [BLUE, ORANGE, GREEN, RED, PINK, SKY, "#7b5ea7", "#8c6d31"]
+    spare = cycle([colour for colour in palette if colour not in usual.values()] or palette)
+    return {variant: usual.get(variant) or next(spare) for variant in variants}
+
+
+def grid(
+    count: int, height: float, columns: int = 3
+) -> tuple[matplotlib.figure.Figure, list[Axes]]:
+    """An empty figure of the reports' width, with `count` panels of this height in inches."""
+    columns = 2 if count == 4 and columns == 3 else min(columns, count)
+    rows = -(-count // columns)
+    size = (_WIDTH if columns > 1 else 7.5, rows * height + 0.4)
+    figure = matplotlib.figure.Figure(figsize=size, layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+
+
+def swept(results: Results, metric: str = "seconds", only: str | None = None) -> list[Panel]:
+    """A panel for each set of cases that differ in just one numeric parameter."""
+    varied = results.varied
+    panels = []
+    for parameter in varied if only is None else [only]:
+        numeric = [cell for cell in results if isinstance(cell.parameters.get(parameter), Real)]
+        for part in Results(tuple(numeric)).cases(apart_from=parameter):
+            if parameter in part.varied and part.ranked(metric):
+                title = words.case(part.parameters, [name for name in varied if name != parameter])
+                panels.append(Panel(part, parameter, metric, title))
+    return panels
+
+
+def lines(name: str, panels: Sequence[Panel], caption: str = "", columns: int = 3) -> Figure | None:
+    if not panels:
+        return None
+    figure, axes = grid(len(panels), 3.5, columns)
+    palette = colours(list(dict.fromkeys(v for panel in panels for v in panel.results.variants)))
+    for panel, axis in zip(panels, axes, strict=True):
+        _draw_lines(axis, panel, palette)
+    legend(figure, axes)
+    return Figure(name, figure, caption)
+
+
+def bars(
+    name: str, results: Results, metric: str = "seconds", caption: str = "", columns: int = 3
+) -> Figure | None:
+    """A panel for each case, with a bar for each variant."""
+    if not results.ranked(metric):
+        return None
+    cases = results.cases()
+    figure, axes = grid(len(cases), 1 + 0.29 * max(map(len, cases)), columns)
+    # Variants such as "dp, bloom" and "dp, shuffle" share the colour of their first word.
+    palette = colours(list(dict.fromkeys(_family(variant) for variant in results.variants)))
+    for case, axis in zip(cases, axes, strict=True):
+        _draw_bars(axis, case, metric, palette)
+        axis.set_title(textwrap.fill(words.case(case.parameters, results.varied), 38), loc="left")
+    return Figure(name, figure, caption)
+
+
+def over_cases(name: str, results: Results, metric: str, caption: str = "") -> Figure | None:
+    """Lines where a parameter is swept, and else bars."""
+    return lines(name, swept(results, metric), caption) or bars(name, results, metric, caption)
+
+
+def legend(figure: matplotlib.figure.Figure, axes: Iterable[Axes]) -> None:
+    entries = {
+        label: handle
+        for axis in axes
+        for handle, label in zip(*axis.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(entries.values(), entries, loc="outside upper center", ncols=min(6, len(entries)))
+
+
+def label(axis: Axis, metric: str) -> None:
+    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: words.amount(metric, value)))
+    axis.set_minor_locator(ticker.NullLocator())
+    axis.set_label_text(words.capital(words.name(metric)))
+
+
+def _family(variant: str) -> str:
+    return variant.split(",")[0]
+
+
+def _spans_decades(values: Sequence[float], ratio: float) -> bool:
+    return min(values) > 0 and max(values) / min(values) >= ratio
+
+
+def _draw_lines(axis: Axes, panel: Panel, palette: dict[str, str]) -> None:
+    def position(cell: Cell) -> float:
+        return cell.parameters[panel.parameter]
+
+    for variant, marker in zip(palette, cycle(_MARKERS), strict=False):
+        cells = sorted(panel.results.where(variant=variant), key=position)
+        points = [
+            (position(cell), found) for cell in cells if (found := cell.interval(panel.metric))
+        ]
+        if not points:
+            continue
+        xs, ys = [x for x, _ in points], [found.mean for _, found in points]
+        colour = palette[variant]
+        dashes = "--" if colour in (BLACK, GREY) else "-"
+        axis.plot(xs, ys, dashes, marker=marker, markersize=5, color=colour, label=variant)
+        lows, highs = [found.low for _, found in points], [found.high for _, found in points]
+        axis.vlines(xs, lows, highs, color=colour, alpha=0.35, linewidth=4)
+
+    xs = sorted({position(cell) for cell in panel.results})
+    if _spans_decades(xs, 20):
+        axis.set_xscale("log")
+    axis.set_xticks(xs, [words.count(x) for x in xs])
+    axis.xaxis.set_minor_locator(ticker.NullLocator())
+    axis.set_xlabel(words.capital(words.name(panel.parameter)))
+    # The means set the scale, since the interval of two noisy runs would flatten every line.
+    means = [cell.mean(panel.metric) or 0 for cell in panel.results.ranked(panel.metric)] or [0]
+    if _spans_decades(means, 25):
+        axis.set_yscale("log")
+        axis.set_ylim(min(means) / 2, max(means) * 2.5)
+    else:
+        axis.set_ylim(0, max(means) * 1.3 or 1)
+    label(axis.yaxis, panel.metric)
+    axis.grid(axis="y")
+    axis.set_title(textwrap.fill(panel.title, 40), loc="left")
+    missing = [
+        f"{cell.variant}: {cell.status} at {words.count(position(cell))}"
+        for cell in panel.results
+        if cell.status != OK
+    ]
+    axis.text(0.03, 0.98, "\n".join(missing), transform=axis.transAxes, va="top", color=RED, size=9)
+
+
+def _draw_bars(axis: Axes, case: Results, metric: str, palette: dict[str, str]) -> None:
+    longest = max(cell.mean(metric) or 0 for cell in case) or 1
+    for row, cell in enumerate(case):
+        found, colour = cell.interval(metric), palette[_family(cell.variant)]
+        if found is None:
+            text = "not measured" if cell.status == OK else cell.status
+            axis.text(longest * 0.02, row, text, va="center", size=9, color=RED, style="italic")
+            continue
+        axis.barh(row, found.mean, 0.7, color=colour, alpha=0.85)
+        if found.low < found.high:
+            axis.hlines(row, found.low, min(found.high, longest * 1.1), color=BLACK, linewidth=1)
+        end = min(found.high, longest * 1.1) + longest * 0.03
+        axis.text(end, row, words.amount(metric, found.mean), va="center", size=9)
+    axis.set_yticks(range(len(case)), [cell.variant for cell in case])
+    axis.tick_params(axis="y", length=0)
+    axis.set(xlim=(0, longest * 1.45), ylim=(len(case) - 0.4, -0.6))
+    axis.xaxis.set_major_locator(ticker.MaxNLocator(3))
+    label(axis.xaxis, metric)
+    axis.grid(axis="x")

@@ -1,0 +1,58 @@
+"""Tables of cells."""
+
+from reports import words
+from reports.cells import Cell, Results
+from reports.page import Entry, Table
+from reports.records import OK
+
+
+def entry(cell: Cell | None, metric: str = "seconds", best: bool = False) -> Entry:
+    """A cell's mean above its confidence interval, or else its outcome."""
+    if cell is None:
+        return Entry("")
+    if cell.status != OK:
+        return Entry(cell.status, tone="bad")
+    if (found := cell.interval(metric)) is None:
+        return Entry("not measured", tone="quiet")
+    low, high = words.amount(metric, found.low), words.amount(metric, found.high)
+    note = f"{low} to {high}" if low != high else ""
+    if found.count == 1 and "seconds" in metric:
+        note = "one run"
+    return Entry(words.amount(metric, found.mean), note, "best" if best else "")
+
+
+def by_variant(results: Results, metric: str = "seconds", folded: bool = False) -> Table | None:
+    """A row for each case and a column for each variant. Each row's least value is marked."""
+    if not results.ranked(metric):
+        return None
+    names = results.varied or list(results.parameters)
+    rows = []
+    for case in results.cases():
+        ranked = case.ranked(metric)
+        differ = ranked and ranked[0].mean(metric) != ranked[-1].mean(metric)
+        least = ranked[0].mean(metric) if differ else None
+        cells = [case.one(variant=variant) for variant in results.variants]
+        labels: list[str | Entry] = [words.value(case.parameters.get(name)) for name in names]
+        rows.append(
+            labels
+            + [entry(cell, metric, bool(cell and cell.mean(metric) == least)) for cell in cells]
+        )
+    headers = [*map(words.name, names), *results.variants]
+    return Table(words.capital(words.name(metric)), headers, rows, len(names), folded)
+
+
+def outcomes(results: Results) -> Table | None:
+    """Every cell that did not give the right answer, and why."""
+    rows: list[list[str | Entry]] = [
+        [
+            cell.sweep,
+            words.case(cell.parameters),
+            cell.variant,
+            Entry(cell.status, tone="bad"),
+            next((record.error for record in cell.records if record.error), ""),
+        ]
+        for cell in results
+        if cell.status != OK
+    ]
+    headers = ["sweep", "case", "variant", "outcome", "message"]
+    return Table("Runs that gave no result", headers, rows, len(headers)) if rows else None

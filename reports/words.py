@@ -1,0 +1,88 @@
+"""How reports write numbers, metrics and parameters."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+_NAMES = {
+    "seconds": "time",
+    "planning_seconds": "planning time",
+    "output_text_bytes": "output size as text",
+    "output_parquet_bytes": "output size as Parquet",
+    "bytes_sent": "bytes sent between workers",
+    "peak_held_bytes": "intermediates held at the peak",
+    "peak_memory_bytes": "peak memory of all processes",
+    "core_kb": "core KB",
+    "mbit": "Mbit/s",
+}
+
+
+def name(identifier: str) -> str:
+    return _NAMES.get(identifier, identifier.replace("_", " "))
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def figures(value: float) -> str:
+    """Three significant figures, and no exponent."""
+    return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
+
+
+def count(value: float) -> str:
+    return _scaled(value, ["", "k", "M", "G"])
+
+
+def size(value: float) -> str:
+    return _scaled(value, ["B", "kB", "MB", "GB", "TB"])
+
+
+def duration(value: float) -> str:
+    return f"{figures(value * 1000)} ms" if 0 < value < 0.9995 else f"{figures(value)} s"
+
+
+def times(ratio: float) -> str:
+    digits = 2 if ratio < 2 else 1 if ratio < 20 else 0
+    return f"{ratio:,.{digits}f}\N{MULTIPLICATION SIGN}"
+
+
+def amount(metric: str, value: float | None) -> str:
+    """A value in the unit that its metric's name implies."""
+    if value is None:
+        return ""
+    return (duration if "seconds" in metric else size if "bytes" in metric else count)(value)
+
+
+def value(parameter: Any) -> str:
+    match parameter:
+        case list():
+            return " ".join(map(value, parameter))
+        case bool():
+            return "yes" if parameter else "no"
+        case int():
+            return count(parameter) if parameter and parameter % 10**6 == 0 else f"{parameter:,}"
+        case None:
+            return ""
+    return str(parameter)
+
+
+def case(parameters: Mapping[str, Any], names: Iterable[str] | None = None) -> str:
+    """Such as "tables 10, coincide mixed". Values that differ by table are too long for a label."""
+    chosen = {key: parameters.get(key) for key in (parameters if names is None else names)}
+    return ", ".join(
+        item
+        if isinstance(item, str) and not key.endswith("type")
+        else f"{name(key)} {'mixed' if isinstance(item, list) else value(item)}"
+        for key, item in chosen.items()
+        if item is not None
+    )
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _scaled(number: float, units: list[str]) -> str:
+    while abs(number) >= 999.5 and len(units) > 1:
+        number, units = number / 1000, units[1:]
+    return f"{figures(number)} {units[0]}".strip()
