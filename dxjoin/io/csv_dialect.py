@@ -1,0 +1,270 @@
+"""How a delimited file is laid out: its separator, title rows and header."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from dxjoin.errors import InputError, OptionError, suggest
+from dxjoin.io.csv_values import MISSING, looks_typed
+
+_SEPARATORS = ("\t", ";", ",", "|")
+_SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
+_SNIFFED_ROWS = 200
+_MOST_TITLE_ROWS = 30
+LINE_END = re.compile(r"\r\n|\r|\n")
+
+
+@dataclass(frozen=True)
+class CsvOptions:
+    """What the user says about the files. Whatever is None is worked out from them."""
+
+    separator: str | None = None
+    header: bool | None = None
+    names: tuple[str, ...] | None = None
+    null_values: tuple[str, ...] | None = None
+    encoding: str = "utf-8"
+    skip_rows: int | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> "CsvOptions":
+        known = [field.name for field in fields(cls)]
+        values = dict(given)
+        for option, value in given.items():
+            if option not in known:
+                hint = suggest(option, [*known, "format", "name", "types", "storage_options"])
+                raise OptionError(f"There is no scan option {option!r}. {hint}")
+            try:
+                values[option] = _checked(option, value)
+            except (ValueError, LookupError, TypeError) as error:
+                raise OptionError(f"{option}={value!r} is not valid: {error}.") from None
+        return cls(**values)
+
+
+def _checked(option: str, value: Any) -> Any:
+    match option:
+        case "separator":
+            return checked_separator(value)
+        case "names" | "null_values":
+            texts = (value,) if isinstance(value, str) else tuple(map(str, value))
+            if option == "names" and len(set(texts)) < len(texts):
+                raise ValueError("a name is given twice")
+            return texts
+        case "encoding":
+            return codecs.lookup(value).name
+        case "header" if not isinstance(value, bool):
+            raise ValueError("give True or False")
+        case "skip_rows" if not isinstance(value, int) or value < 0:
+            raise ValueError("give the number of lines above the table")
+        case "decimal" if value not in (".", ","):
+            raise ValueError("give '.' or ','")
+        case "date_format" if "%" not in value:
+            raise ValueError("give a format such as '%d/%m/%Y'")
+    return value
+
+
+def checked_separator(value: Any) -> str:
+    value = _SEPARATOR_NAMES.get(value, value)
+    if not isinstance(value, str) or len(value.encode()) != 1 or value in '"\r\n':
+        raise OptionError(f"separator={value!r} is not valid: give one character, such as ';'.")
+    return value
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    spaced: bool
+    """Whether a space follows every separator, and so is no part of the values."""
+    names: tuple[str, ...]
+    """One for each field of a row. A field that the header leaves unnamed has an empty one."""
+    has_header: bool
+    skipped_lines: int
+    """The lines before the data: titles and the header."""
+
+
+@dataclass(frozen=True)
+class _Row:
+    cells: list[str]
+    end: int
+    """The number of its last line."""
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def sniff(head: str, url: str, options: CsvOptions, header: bool | None) -> Dialect | None:
+    """The dialect of a file that starts with these whole lines, or None if it has no rows."""
+    lines = list(io.StringIO(head, newline=""))
+    skipped, separator = options.skip_rows or 0, options.separator
+    if options.skip_rows is None and (told := re.fullmatch(r'"?sep=(.)"?\s*', "".join(lines[:1]))):
+        skipped, separator = 1, separator or told[1]
+    lines = lines[skipped:]
+    separator = separator or _separator(lines, url)
+    rows = _rows(lines, separator)
+    if options.skip_rows is None and header is not False:
+        rows = rows[_title_rows(rows) :]
+    rows = [row for row in rows if row.filled or (header is False and len(row.cells) > 1)]
+    if not rows:
+        return None
+    first, below = rows[0], [row.cells for row in rows[1:]]
+    if header is None:
+        header = _has_header(first, below, url, skipped, options)
+    if options.names and len(options.names) != len(first.cells):
+        raise OptionError(
+            f"names has {len(options.names)} names, but {url} has {len(first.cells)} columns."
+        )
+    names = options.names or tuple(cell.strip() if header else "" for cell in first.cells)
+    unquoted = re.sub(r'"[^"]*"', "q", "".join(lines[first.end - 1 : rows[-1].end]))
+    spaced = (
+        separator not in " \t"
+        and f"{separator} " in unquoted
+        and not re.search(re.escape(separator) + r"[^ \r\n]", unquoted)
+    )
+    first_line = first.end - sum(len(LINE_END.findall(cell)) for cell in first.cells)
+    return Dialect(
+        separator, spaced, names, header, skipped + (first.end if header else first_line - 1)
+    )
+
+
+def _rows(lines: Sequence[str], separator: str) -> list[_Row]:
+    # The csv module refuses long fields, and only their ends matter here.
+    short = (
+        re.sub(r'[^",;|\t\r\n]{4096,}', "long", line) if len(line) > 4096 else line
+        for line in lines
+    )
+    reader = csv.reader(short, delimiter=separator, skipinitialspace=separator not in " \t")
+    rows: list[_Row] = []
+    try:
+        for cells in reader:
+            rows.append(_Row(cells, reader.line_num))
+            if len(rows) == _SNIFFED_ROWS:
+                break
+    except csv.Error:
+        pass  # The rows so far are enough to go by; the full parse judges the rest.
+    return rows
+
+
+def _usual_width(rows: Sequence[_Row]) -> tuple[int, int]:
+    """How many rows have the commonest number of fields, and that number."""
+    widths = Counter(len(row.cells) for row in rows if row.filled)
+    return max(((count, width) for width, count in widths.items()), default=(0, 1))
+
+
+def _separator(lines: Sequence[str], url: str) -> str:
+    """The one that divides the most rows alike, and the header too."""
+    usual = "\t" if re.search(r"\.(tsv|tab)\b[^/]*$", url, re.I) else ","
+
+    def merit(separator: str) -> tuple[bool, int, bool, bool]:
+        rows = [row for row in _rows(lines, separator) if row.filled]
+        count, width = _usual_width(rows)
+        top = len(rows[0].cells) if rows else 1
+        if top > 1 and width == 1:  # A header above ragged rows.
+            return True, 0, True, False
+        divides = width > 1 and (top > 1 or _title_rows(_rows(lines, separator)) > 0)
+        return divides, count if divides else 0, top == width > 1, separator == usual == "\t"
+
+    merits = {separator: merit(separator) for separator in _SEPARATORS}
+    best = max(merits, key=merits.__getitem__)
+    return best if merits[best][0] else usual
+
+
+def _title_rows(rows: Sequence[_Row]) -> int:
+    """How many rows stand above the header. They are passed over only if it is plainly one."""
+    _, width = _usual_width(rows)
+    for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+        above = [title for title in rows[:index] if title.filled]
+        if not above or len(row.cells) != width or row.filled < max(width - 1, 2):
+            continue
+        below = [other.cells for other in rows[index + 1 :] if other.filled]
+        if any(map(looks_typed, row.cells)):
+            continue
+        comments = all(
+            title.cells[0].startswith("#") and len(title.cells) != width for title in above
+        )
+        narrower = all(title.filled < row.filled for title in above)
+        lone = all(title.filled == 1 and title.cells[0].strip() for title in above)
+        set_apart = not rows[index - 1].filled
+        labels = bool(_labelled_columns(row.cells, below))
+        if comments or (narrower and set_apart) or (lone and labels):
+            return index
+    return 0
+
+
+def _typed_columns(width: int, rows: Sequence[Sequence[str]]) -> list[int]:
+    """The columns that hold only numbers, dates and the like."""
+    typed = []
+    for column in range(width):
+        values = {row[column].strip() for row in rows if len(row) == width} - MISSING
+        if values and all(map(looks_typed, values)):
+            typed.append(column)
+    return typed
+
+
+def _labelled_columns(cells: Sequence[str], below: Sequence[Sequence[str]]) -> list[int]:
+    """The columns in which this row has a word, above numbers or dates."""
+    return [
+        column
+        for column in _typed_columns(len(cells), below)
+        if cells[column].strip() not in MISSING and not looks_typed(cells[column])
+    ]
+
+
+def _has_header(
+    first: _Row, below: Sequence[Sequence[str]], url: str, skipped: int, options: CsvOptions
+) -> bool:
+    cells = [cell.strip() for cell in first.cells]
+    if _labelled_columns(cells, below):
+        return True
+    if values := [cell for cell in cells if looks_typed(cell)]:
+        if _are_labels(cells, below):
+            return True
+        if (
+            len(cells) > 2
+            and values == list(map(str, range(len(values))))
+            and ".csv" in url.lower()
+        ):
+            raise InputError(
+                f"Line {skipped + first.end} of {url}, {','.join(cells)[:40]!r}, may be a header or "
+                "data. Say which with header=True or header=False."
+            )
+        return False
+    if options.names:
+        return [cell.lower() for cell in cells] == [name.lower() for name in options.names]
+    if len(below) > 2 and not any(map(looks_typed, below[0])):
+        labelled = _labelled_columns(below[0], below[1:])
+        if len(labelled) > 1 or any(
+            re.fullmatch(r"[(\[].*[)\]]", below[0][i].strip()) for i in labelled
+        ):
+            raise InputError(
+                f"Line {skipped + first.end + 1} of {url} has {below[0][labelled[0]]!r} above "
+                "numbers or dates, like a second header or a row of units. Pass over it with "
+                "skip_rows (and names), or read it as data with header=True."
+            )
+    return not any(
+        _is_code(cell, [row[i] for row in below if len(row) > i]) for i, cell in enumerate(cells)
+    )
+
+
+def _are_labels(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether the numbers in a row are years or dates that head columns of something else."""
+    period = re.compile(r"(19|20)\d\d(-\d\d-\d\d)?|\d\d?/\d\d?/\d{4}")
+    return bool(below) and all(
+        period.fullmatch(cell)
+        and not any(period.fullmatch(row[column].strip()) for row in below if len(row) > column)
+        for column, cell in enumerate(cells)
+        if looks_typed(cell)
+    )
+
+
+def _is_code(cell: str, column: Sequence[str]) -> bool:
+    """Whether a cell is an identifier like those below it, such as a UUID, rather than a name."""
+    digits = sum(map(str.isdigit, cell))
+    alike = all(len(value.strip()) == len(cell) for value in column)
+    return alike and " " not in cell and (len(cell) >= 32 or (bool(column) and digits >= 3))

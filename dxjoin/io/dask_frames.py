@@ -1,0 +1,91 @@
+"""A table that is a Dask DataFrame. Its own graph makes its partitions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from dxjoin import types
+from dxjoin.io import partition, schemas
+from dxjoin.io.frames import pandas_columns, to_partition
+from dxjoin.io.source import Selection
+
+_GUESSED_WIDTH = 40
+
+
+@dataclass(frozen=True, eq=False)
+class DaskSource:
+    name: str
+    schema: pa.Schema
+    frame: Any
+    paths: Sequence[str]
+    kind: str = "dask"
+
+    def current(self) -> "DaskSource":
+        return self
+
+    def blocks(self) -> int:
+        return self.frame.npartitions
+
+    def width(self, name: str) -> float:
+        return partition.fixed_width(self.schema.field(name).type) or _GUESSED_WIDTH
+
+    def bounds(self, name: str) -> None:
+        return None
+
+    def graph(self, selection: Selection) -> tuple[dict[Any, Any], list[Any]]:
+        """Tasks, and the keys that give the pandas partitions with just the selected columns."""
+        frame = _narrowed(self.frame, set(selection.columns.values())).optimize()
+        return dict(frame.__dask_graph__()), list(frame.__dask_keys__())
+
+    def converter(self, selection: Selection) -> Callable[[Any], pl.DataFrame]:
+        """A picklable function from one of those pandas frames to the selected rows."""
+        return partial(_convert, self.schema, selection)
+
+
+def open_dask(data: Any, name: str, overrides: schemas.Overrides) -> DaskSource:
+    frame = data if data.ndim == 2 else data.to_frame()
+    declared = _schema(frame._meta, None)
+    # The meta cannot say what an object column holds, or the type of unknown categories.
+    unsure = {
+        field.name
+        for field in declared
+        if types.is_null(field.type) or pa.types.is_dictionary(field.type)
+    }
+    parts = [
+        ("The frame", pa.schema((f.name, pa.null()) if f.name in unsure else f for f in declared))
+    ]
+    if unsure:
+        import dask
+
+        probe = dask.delayed(_schema)
+        found = dask.compute(*(probe(x, unsure) for x in _narrowed(frame, unsure).to_delayed()))
+        parts += [(f"partition {number}", schema) for number, schema in enumerate(found)]
+    return DaskSource(name, schemas.union(parts, overrides), frame, _paths(frame))
+
+
+def _narrowed(frame: Any, names: set[str]) -> Any:
+    labels = [label for label in frame.columns if str(label) in names]
+    return frame if len(labels) == len(frame.columns) else frame[labels]
+
+
+def _schema(frame: Any, names: set[str] | None) -> pa.Schema:
+    columns: list[tuple[str, Any]] = pandas_columns(frame, names)
+    return pa.schema((name, values.type) for name, values in columns)
+
+
+def _convert(schema: pa.Schema, selection: Selection, frame: Any) -> pl.DataFrame:
+    columns = dict(pandas_columns(frame, set(selection.columns.values())))
+    return to_partition(columns, len(frame), schema, selection)
+
+
+def _paths(frame: Any) -> list[str]:
+    """The files behind `dd.read_parquet`, so that an output cannot replace them."""
+    paths = []
+    for node in frame.expr.walk():
+        if type(node).__name__.startswith("ReadParquet"):
+            paths += node.path if isinstance(node.path, list | tuple) else [node.path]
+    return [str(path) for path in paths]

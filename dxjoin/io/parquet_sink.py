@@ -1,0 +1,141 @@
+"""Parquet output: one file if the path ends in .parquet, and otherwise a folder."""
+
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import IO, Any
+
+import polars as pl
+import pyarrow as pa
+
+from dxjoin import types
+from dxjoin.errors import OptionError, OutputError, suggest
+from dxjoin.io import hive, partition
+from dxjoin.io.files import PARQUET_SUFFIX
+from dxjoin.io.parquet_append import Appender
+from dxjoin.io.parquet_write import BATCH_BYTES, COMPRESSIONS, Encoder, serialized
+from dxjoin.io.source import Writer, Written
+from dxjoin.io.staging import Destination, Stage, staged_files
+
+
+class ParquetSink:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        schema: pa.Schema,
+        *,
+        inputs: Iterable[str] = (),
+        overwrite: bool = False,
+        partition_by: str | Sequence[str] | None = None,
+        compression: str | None = "snappy",
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        codec = str(compression).lower().replace("uncompressed", "none")
+        if codec not in COMPRESSIONS:
+            raise OptionError(f"There is no compression {codec!r}. {suggest(codec, COMPRESSIONS)}")
+        if len(set(schema.names)) < len(schema):
+            name = next(name for name in schema.names if schema.names.count(name) > 1)
+            raise OutputError(f"Parquet cannot hold two columns named {name!r}. Rename one.")
+        self._keys = _key_positions(schema, partition_by)
+        self._destination = Destination(path, inputs, overwrite, storage_options)
+        self._one_file = bool(
+            PARQUET_SUFFIX.search(self._destination.url)
+            and not self._keys
+            and not os.fspath(path).endswith("/")
+        )
+        self._whole = self._encoder = Encoder(schema, codec)
+        if self._keys:
+            keys = pa.schema(schema.field(position) for position in self._keys)
+            rest = pa.schema(field for i, field in enumerate(schema) if i not in self._keys)
+            self._encoder = Encoder(rest, codec, {hive.TYPES_KEY: serialized(keys)})
+
+    def begin(self) -> Writer:
+        keys = {position: self._whole.schema.field(position) for position in self._keys}
+        return _PartWriter(self._destination.begin(), self._encoder, keys)
+
+    def commit(self, written: Sequence[Written]) -> None:
+        destination, stage = self._destination, self._destination.stage
+        with destination.committing():
+            files = staged_files(written) or [("", _write_file(stage, [self._whole.empty()])[0])]
+            if not self._one_file:
+                destination.publish_folder(files, ".parquet")
+            elif len(files) == 1:
+                destination.publish_file(files[0][1])
+            else:
+                destination.publish_file(_write_file(stage, stage.drain(x for _, x in files))[0])
+
+    def abort(self) -> None:
+        self._destination.abort()
+
+
+@dataclass(frozen=True)
+class _PartWriter:
+    stage: Stage
+    encoder: Encoder
+    keys: Mapping[int, pa.Field]
+
+    def __call__(self, number: int, frames: Iterator[pl.DataFrame]) -> Written:
+        files, size = [], 0
+        for folder, batches in self._files(frames):
+            name, written = _write_file(self.stage, map(self._encode, batches))
+            files.append(posixpath.join(folder, name))
+            size += written
+        return Written(tuple(files), size)
+
+    def _encode(self, frame: pl.DataFrame) -> IO[bytes]:
+        with self.stage.writing():
+            return self.encoder.encode(frame)
+
+    def _files(
+        self, frames: Iterator[pl.DataFrame]
+    ) -> Iterator[tuple[str, Iterable[pl.DataFrame]]]:
+        """Each file's folder and batches. A partition with no rows has no file."""
+        if not self.keys:
+            batches = partition.rebatch(frames, BATCH_BYTES)
+            if (first := next(batches, None)) is not None:
+                yield "", chain([first], batches)
+            return
+        for batch in partition.rebatch(frames, 2 * BATCH_BYTES):
+            ids = [batch.columns[position] for position in self.keys]
+            for part in batch.partition_by(ids):
+                pairs = zip(ids, self.keys.values(), strict=True)
+                folder = "/".join(
+                    hive.folder(field.name, part[id][:1], field.type) for id, field in pairs
+                )
+                yield folder, [part.drop(ids)]
+
+
+def _write_file(stage: Stage, parts: Iterable[IO[bytes]]) -> tuple[str, int]:
+    """Stages one file that has the rows of all these Parquet files. Gives its name and size."""
+    with stage.create() as (name, stream):
+        with stage.writing():
+            appender = Appender(stream)
+        for part in parts:
+            with stage.writing():
+                appender.append(part)
+        with stage.writing():
+            appender.finish()
+    return name, appender.size
+
+
+def _key_positions(schema: pa.Schema, partition_by: str | Sequence[str] | None) -> list[int]:
+    known = {name.lower(): i for i, name in enumerate(schema.names)}
+    known |= {name: i for i, name in enumerate(schema.names)}
+    positions = []
+    for name in [partition_by] if isinstance(partition_by, str) else map(str, partition_by or ()):
+        position = known.get(name, known.get(name.lower()))
+        if position is None:
+            raise OptionError(
+                f"partition_by names {name!r}, which is no column. {suggest(name, schema.names)}"
+            )
+        if not hive.can_name(type := schema.field(position).type):
+            raise OptionError(
+                f"Cannot partition by {name!r}: a folder name cannot hold a "
+                f"{types.describe(type)}. Cast it to VARCHAR first."
+            )
+        positions.append(position)
+    if positions and len(set(positions)) == len(schema):
+        raise OptionError("partition_by names every column. Leave at least one for the files.")
+    return list(dict.fromkeys(positions))

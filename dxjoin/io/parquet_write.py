@@ -1,0 +1,63 @@
+"""Encodes a frame as Parquet: with Polars where its types are the logical ones, else pyarrow."""
+
+import base64
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dxjoin import types
+from dxjoin.io.convert import to_arrow
+
+COMPRESSIONS = ("snappy", "zstd", "gzip", "lz4", "brotli", "none")
+BATCH_BYTES = 16 * 2**20
+"""How much a writer gathers before it encodes."""
+_GROUP_ROWS = 2**18
+
+
+@dataclass(frozen=True)
+class Encoder:
+    schema: pa.Schema
+    compression: str
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    def encode(self, frame: pl.DataFrame) -> io.BytesIO:
+        """A whole Parquet file of the frame, whose columns match the schema by position."""
+        out = io.BytesIO()
+        groups = max(round(frame.height / _GROUP_ROWS), 1)
+        group_rows = max(-(-frame.height // groups), 1)
+        if all(map(_polars_writes, self.schema.types)):
+            codec: Any = "uncompressed" if self.compression == "none" else self.compression
+            frame = frame.clone()
+            frame.columns = self.schema.names
+            # Polars would record its own Arrow types, such as large_string for every text.
+            metadata = {**self.metadata, "ARROW:schema": serialized(self.schema)}
+            frame.write_parquet(
+                out, compression=codec, row_group_size=group_rows, metadata=metadata
+            )
+        else:
+            table = to_arrow([frame], self.schema).replace_schema_metadata(self.metadata)
+            pq.write_table(table, out, compression=self.compression, row_group_size=group_rows)
+        return out
+
+    def empty(self) -> io.BytesIO:
+        columns = [
+            pl.Series(str(i), dtype=types.storage(x)) for i, x in enumerate(self.schema.types)
+        ]
+        return self.encode(pl.DataFrame(columns))
+
+
+def serialized(schema: pa.Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def _polars_writes(type: pa.DataType) -> bool:
+    if type != types.decoded(type) or types.is_nested(type) or types.is_null(type):
+        return False
+    if types.is_timestamp(type):
+        return type.unit != "s" and type.tz in (None, "UTC")
+    return types.is_text(type) or type == pa.binary() or type == types.plain(type)

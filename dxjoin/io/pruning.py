@@ -1,0 +1,153 @@
+"""Decides from a block's statistics whether it can hold a wanted row."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dxjoin import types
+from dxjoin.expr.tree import Call, Column, Expr, Literal
+from dxjoin.io.source import KeyRanges
+
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_PARQUET_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+
+@dataclass(frozen=True)
+class Extent:
+    """What is known of one column in one block. `low` and `high` are None if they are not."""
+
+    low: Any = None
+    high: Any = None
+    has_nulls: bool = True
+    has_values: bool = True
+
+
+UNKNOWN = Extent()
+ALL_NULL = Extent(has_values=False)
+Test = Callable[[int], bool]
+"""Whether the block with this number may hold a wanted row."""
+
+
+def domain(type: pa.DataType) -> str | None:
+    """Types of one domain have `ordinal`s that compare as their values do."""
+    if types.is_integer(type) or types.is_decimal(type):
+        return "exact"
+    if types.is_float(type):
+        return None if types.decoded(type) == pa.float16() else str(types.decoded(type))
+    ordered = (types.is_text, types.is_date, types.is_timestamp, types.is_boolean)
+    return types.describe(type) if any(test(type) for test in ordered) else None
+
+
+def ordinal(value: pa.Scalar) -> Any:
+    if types.is_timestamp(value.type):
+        return value.value * _NANOSECONDS[value.type.unit]
+    if types.is_date(value.type):
+        return value.cast(pa.date32()).value
+    return value.as_py().encode() if types.is_text(value.type) else value.as_py()
+
+
+def of_constant(value: pa.Scalar) -> Extent:
+    if not value.is_valid:
+        return ALL_NULL
+    return Extent(ordinal(value), ordinal(value), False) if domain(value.type) else UNKNOWN
+
+
+def of_statistics(statistics: Any, type: pa.DataType, rows: int) -> Extent:
+    """The extent that a Parquet column chunk's statistics give."""
+    if statistics is None:
+        return UNKNOWN
+    nulls = statistics.null_count if statistics.has_null_count else None
+    if not statistics.has_min_max:
+        return ALL_NULL if nulls == rows else UNKNOWN
+    if types.is_timestamp(type):
+        unit = json.loads(statistics.logical_type.to_json()).get("timeUnit")
+        if unit not in _PARQUET_UNITS:
+            return UNKNOWN
+        scale = _NANOSECONDS[_PARQUET_UNITS[unit]]
+        low, high = statistics.min_raw * scale, statistics.max_raw * scale
+    elif types.is_text(type) or types.is_date(type):
+        low, high = statistics.min_raw, statistics.max_raw
+    else:
+        low, high = statistics.min, statistics.max
+    # This also fails for NaN, and for unsigned values that an old writer ordered as signed.
+    return Extent(low, high, nulls != 0) if low <= high else UNKNOWN
+
+
+def by_predicate(predicate: Expr | None, extents: Callable[[Column], list[Extent]]) -> Test | None:
+    """A test of blocks, or None if statistics cannot say anything about the predicate."""
+    match predicate:
+        case Call("and", args):
+            known = [test for arg in args if (test := by_predicate(arg, extents))]
+            return (lambda block: all(test(block) for test in known)) if known else None
+        case Call("or", args):
+            known = [test for arg in args if (test := by_predicate(arg, extents))]
+            if len(known) == len(args):
+                return lambda block: any(test(block) for test in known)
+        case Call("is_null", (Column() as column,)):
+            return lambda block: extents(column)[block].has_nulls
+        case Call("is_not_null", (Column() as column,)):
+            return lambda block: extents(column)[block].has_values
+        case Call("in", (Column() as column, *values)):
+            return _compared("eq", column, values, extents)
+        case Call(function, (Column() as column, Literal() as value)) if function in _MIRRORED:
+            return _compared(function, column, [value], extents)
+        case Call(function, (Literal() as value, Column() as column)) if function in _MIRRORED:
+            return _compared(_MIRRORED[function], column, [value], extents)
+    return None
+
+
+def _compared(
+    function: str, column: Column, literals: list[Expr], extents: Callable[[Column], list[Extent]]
+) -> Test | None:
+    kind = domain(column.type)
+    values = []
+    for literal in literals:
+        if not isinstance(literal, Literal) or kind is None or domain(literal.type) != kind:
+            return None
+        if literal.value is not None:
+            values.append(ordinal(pa.scalar(literal.value, types.decoded(literal.type))))
+    # Statistics leave out NaN, which is greater than every number.
+    if types.is_float(column.type) and (
+        function in ("gt", "ge", "ne") or any(map(math.isnan, values))
+    ):
+        return None
+    blocks = extents(column)
+    return lambda block: any(_may_hold(blocks[block], function, value) for value in values)
+
+
+def _may_hold(extent: Extent, function: str, value: Any) -> bool:
+    if extent.low is None:
+        return extent.has_values
+    match function:
+        case "eq":
+            return not (value < extent.low or value > extent.high)
+        case "ne":
+            return not extent.low == value == extent.high
+        case "lt":
+            return extent.low < value
+        case "le":
+            return extent.low <= value
+        case "gt":
+            return extent.high > value
+    return extent.high >= value
+
+
+def by_ranges(ranges: KeyRanges, extents: list[Extent]) -> Test:
+    greatest = int(ranges.high[-1]) if len(ranges.high) else None
+
+    def overlaps(block: int) -> bool:
+        extent = extents[block]
+        if extent.low is None:
+            return extent.has_values
+        if greatest is None or extent.low > greatest:
+            return False
+        low = ranges.high.dtype.type(max(extent.low, int(ranges.low[0])))
+        return int(ranges.low[np.searchsorted(ranges.high, low)]) <= extent.high
+
+    return overlaps
