@@ -1,0 +1,195 @@
+"""Making expressions: types are checked, casts are inserted and constants are folded."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from dxjoin import types
+from dxjoin.errors import EvaluationError, QueryError
+from dxjoin.expr.evaluation import evaluate
+from dxjoin.expr.functions import FUNCTIONS
+from dxjoin.expr.functions.base import BOOLEAN, DOUBLE, Untyped, integer_range, is_untyped_text
+from dxjoin.expr.functions.casts import conversion
+from dxjoin.expr.functions.comparison import COMPARISONS
+from dxjoin.expr.show import show, symbol
+from dxjoin.expr.tree import Call, Expr, Literal
+
+_ONE_ROW = pl.DataFrame(height=1)
+_INTEGER_TYPES = (pa.int32(), pa.int64(), pa.decimal128(types.MAX_DIGITS, 0))
+
+
+def literal(value: Any, type: pa.DataType | None = None) -> Literal:
+    """A constant. Without `type`, it has the type that it would have if written in SQL."""
+    if type is not None:
+        return Literal(value, type)
+    if isinstance(value, str):
+        return Untyped(value, pa.string())
+    if isinstance(value, int) and not isinstance(value, bool):
+        type = next((t for t in _INTEGER_TYPES if value in integer_range(t)), None)
+        if type is None:
+            return Literal(float(value), DOUBLE)
+        return Untyped(value, type) if types.is_integer(type) else Literal(Decimal(value), type)
+    return Literal(value, pa.scalar(value).type)
+
+
+def cast(expr: Expr, type: pa.DataType, *, or_null: bool = False) -> Expr:
+    """CAST, or with `or_null` TRY_CAST."""
+    if isinstance(expr, Literal) and (same := _same_value(expr, type)) is not None:
+        return same
+    if expr.type == type:
+        return expr
+    if conversion(types.decoded(expr.type), types.decoded(type)) is None:
+        raise QueryError(f"Cannot cast {_described(expr)} to {types.describe(type)}.")
+    return _folded(Call("try_cast" if or_null else "cast", (expr,), type))
+
+
+def exact_cast(expr: Expr, type: pa.DataType) -> Expr:
+    """The value in another type, or null if that type does not have it."""
+    return expr if expr.type == type else _folded(Call("exact_cast", (expr,), type))
+
+
+def call(function: str, *args: Expr) -> Expr:
+    """Apply an operator or a function. Raises QueryError if it does not take such arguments."""
+    if function in ("and", "or"):
+        return _connective(function, args)
+    if function == "in":
+        return _in_list(args[0], args[1:])
+    if function in COMPARISONS:
+        args = _comparable(args[0], args[1]), _comparable(args[1], args[0])
+    elif function in ("add", "sub", "mul") and any(types.is_temporal(arg.type) for arg in args):
+        if function != "sub":
+            args = tuple(sorted(args, key=_temporal_rank))
+        function = f"time_{function}"
+    return _folded(_typed(function, args))
+
+
+def _typed(function: str, args: Sequence[Expr]) -> Call:
+    if (signature := FUNCTIONS[function].rule(args)) is None:
+        raise _mismatch(function, args)
+    wanted, type = signature
+    return Call(function, tuple(map(_coerced, args, wanted)), type)
+
+
+def _coerced(arg: Expr, type: pa.DataType) -> Expr:
+    """The argument as `type`, with no cast where only the encoding differs."""
+    if isinstance(arg, Literal) or types.storage(arg.type) != types.storage(type):
+        return cast(arg, type)
+    return arg
+
+
+def _folded(call: Call) -> Expr:
+    nulls = [isinstance(arg, Literal) and arg.value is None for arg in call.args]
+    if any(nulls) and FUNCTIONS[call.function].strict:
+        return Literal(None, call.type)
+    if not all(isinstance(arg, Literal) for arg in call.args):
+        return call
+    try:
+        result = evaluate({"value": call}, _ONE_ROW).to_series()
+    except EvaluationError:
+        return call  # It is an error only if a row reaches it.
+    if not _fits_python(result):
+        return call
+    return Literal(result.item(), call.type)
+
+
+def _fits_python(result: pl.Series) -> bool:
+    """Python's dates stop at microseconds and at the year 9999."""
+    if result.has_nulls() or not isinstance(result.dtype, pl.Date | pl.Datetime):
+        return True
+    fine = isinstance(result.dtype, pl.Datetime) and result.dt.nanosecond()[0] % 1000
+    return not fine and 1 <= (result.dt.year()[0] or 0) <= 9999
+
+
+def _same_value(constant: Literal, type: pa.DataType) -> Literal | None:
+    """The constant in another type, for the usual cases that need no evaluation."""
+    value = constant.value
+    if value is None or constant.type == type or (isinstance(value, str) and types.is_text(type)):
+        return Literal(value, type)
+    if types.is_integer(constant.type) and types.is_integer(type):
+        return Literal(value, type) if value in integer_range(types.decoded(type)) else None
+    if types.is_number(constant.type) and type == DOUBLE:
+        return Literal(float(value), type)
+    return None
+
+
+def _comparable(operand: Expr, other: Expr) -> Expr:
+    """A constant in the type of what it is compared with, if that does not change the answer."""
+    if not isinstance(operand, Literal) or types.is_null(other.type):
+        return operand
+    type, value = types.decoded(other.type), operand.value
+    if is_untyped_text(operand):
+        return operand if isinstance(other, Untyped) and is_untyped_text(other) else _read(value, type)
+    if types.is_decimal(operand.type) and types.is_float(type):
+        return cast(operand, type)  # 0.1 means the nearest float.
+    if types.is_boolean(type) and isinstance(operand, Untyped) and value in (0, 1):
+        return Literal(bool(value), type)
+    if value is None or (types.is_integer(type) and types.is_integer(operand.type)):
+        return _same_value(operand, type) or operand
+    if isinstance(other, Literal) or types.key_type(operand.type, type) is None:
+        return operand
+    if types.is_timestamp(type) and type.unit == "s":
+        type = types.plain(type)
+    exact = exact_cast(operand, type)
+    return exact if isinstance(exact, Literal) and exact.value is not None else operand
+
+
+def _read(text: str, type: pa.DataType) -> Expr:
+    result = cast(literal(text), type)
+    if isinstance(result, Call) and not (types.is_timestamp(type) and type.unit == "ns"):
+        raise QueryError(
+            f"Cannot compare {text!r} with a {types.describe(type)}: it is not a valid one."
+        )
+    return result
+
+
+def _temporal_rank(arg: Expr) -> int:
+    """Operands go in the order: a moment, an interval, a number."""
+    return types.is_duration(arg.type) if types.is_temporal(arg.type) else 2
+
+
+def _connective(function: str, args: Sequence[Expr]) -> Expr:
+    decisive = Literal(function == "or", BOOLEAN)
+    neutral = Literal(function == "and", BOOLEAN)
+    terms: dict[Expr, None] = {}
+    for arg in _typed(function, args).args if args else ():
+        nested = isinstance(arg, Call) and arg.function == function
+        terms.update(dict.fromkeys(arg.args if isinstance(arg, Call) and nested else (arg,)))
+    terms.pop(neutral, None)
+    if decisive in terms:
+        return decisive
+    return Call(function, tuple(terms), BOOLEAN) if len(terms) > 1 else next(iter(terms), neutral)
+
+
+def _in_list(value: Expr, items: Sequence[Expr]) -> Expr:
+    """Constants of the value's type form an `in`. Any other item is an equality beside it."""
+    listed: dict[Expr, None] = {}
+    tests = []
+    for item in items:
+        same = _comparable(item, value)
+        fits = isinstance(same, Literal) and same.value is not None
+        if fits and not isinstance(value, Literal) and same.type == types.decoded(value.type):
+            listed[same] = None
+        else:
+            tests.append(call("eq", value, item))
+    if listed:
+        tests.insert(0, Call("in" if len(listed) > 1 else "eq", (value, *listed), BOOLEAN))
+    return call("or", *tests)
+
+
+def _described(expr: Expr) -> str:
+    return f"{show(expr)} ({types.describe(expr.type)})"
+
+
+def _mismatch(function: str, args: Sequence[Expr]) -> QueryError:
+    listed = " and ".join(map(_described, args)) or "no arguments"
+    if function in COMPARISONS:
+        if types.key_type(args[0].type, args[1].type) is not None:
+            return QueryError(f"Cannot order {listed}. Only = and <> apply to them.")
+        source, target = sorted(args, key=lambda arg: not types.is_text(arg.type))
+        fix = f"CAST({show(source)} AS {types.describe(target.type)})"
+        return QueryError(f"Cannot compare {listed}. Cast one of them, as in {fix}.")
+    name = symbol(function) or function
+    return QueryError(f"Cannot apply {name} to {listed}. Check the arguments, or add a CAST.")

@@ -1,0 +1,245 @@
+"""Dates, timestamps and intervals. A zoned timestamp is read in UTC.
+
+An interval that is a value is a fixed duration. Months exist only as `add_months`.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+
+import polars as pl
+import pyarrow as pa
+
+from dxjoin import types
+from dxjoin.errors import QueryError, suggest
+from dxjoin.expr.functions.base import (
+    BIGINT,
+    DATE,
+    DOUBLE,
+    INTERVAL,
+    TEXT,
+    TIMESTAMP,
+    Function,
+    Rule,
+    Signature,
+    a_text,
+    always,
+    an_integer,
+    common_type,
+    constant,
+    is_untyped_text,
+    parameter,
+    simple,
+    takes,
+    value_type,
+)
+from dxjoin.expr.tree import Call, Expr
+
+MONTHS = {"year": 12, "quarter": 3, "month": 1}
+MICROSECONDS = {
+    "week": 7 * 86_400 * 10**6,
+    "day": 86_400 * 10**6,
+    "hour": 3_600 * 10**6,
+    "minute": 60 * 10**6,
+    "second": 10**6,
+    "millisecond": 10**3,
+    "microsecond": 1,
+}
+_UNITS = (*MONTHS, *MICROSECONDS)
+_SYNONYMS = {
+    "dayofweek": "dow",
+    "weekday": "dow",
+    "dayofyear": "doy",
+    "dayofmonth": "day",
+    "weekofyear": "week",
+    "min": "minute",
+    "sec": "second",
+}
+_CLOCK: dict[str, Callable[[pl.Expr], pl.Expr]] = {
+    "hour": lambda x: x.dt.hour(),
+    "minute": lambda x: x.dt.minute(),
+    "second": lambda x: x.dt.second(),
+    "millisecond": lambda x: x.dt.second().cast(pl.Int64) * 10**3 + x.dt.millisecond(),
+    "microsecond": lambda x: x.dt.second().cast(pl.Int64) * 10**6 + x.dt.microsecond(),
+}
+PARTS = _CLOCK | {
+    "year": lambda x: x.dt.year(),
+    "decade": lambda x: x.dt.year().truncdiv(10),
+    "isoyear": lambda x: x.dt.iso_year(),
+    "quarter": lambda x: x.dt.quarter(),
+    "month": lambda x: x.dt.month(),
+    "week": lambda x: x.dt.week(),
+    "day": lambda x: x.dt.day(),
+    "dow": lambda x: x.dt.weekday() % 7,
+    "isodow": lambda x: x.dt.weekday(),
+    "doy": lambda x: x.dt.ordinal_day(),
+    "epoch": lambda x: x.dt.epoch("us") / 1e6,
+}
+PART_FUNCTIONS = (*PARTS, "dayofweek", "weekday", "dayofyear", "dayofmonth", "weekofyear")
+
+# The specifiers that mean the same to DuckDB and to Polars, and those that are spelled otherwise.
+_SPECIFIERS = {
+    **{f"%{letter}": f"%{letter}" for letter in "aAbBdGHIjmMpSuUVwWyY%"},
+    **{f"%-{letter}": f"%-{letter}" for letter in "dHIjmMSy"},
+    "%f": "%6f",
+    "%g": "%3f",
+}
+
+
+def unit_named(name: object, known: Sequence[str] = _UNITS) -> str:
+    singular = str(name).lower().removesuffix("s")
+    unit = _SYNONYMS.get(singular, singular)
+    if unit not in known:
+        raise QueryError(f"The date part {name!r} is not supported here. {suggest(unit, known)}")
+    return unit
+
+
+def _unit(arg: Expr, known: Sequence[str] = _UNITS) -> str:
+    return unit_named(constant(arg, "A date part"), known)
+
+
+a_moment = parameter(lambda type: types.is_date(type) or types.is_timestamp(type), TIMESTAMP)
+a_date = parameter(types.is_date, DATE)
+an_interval = parameter(types.is_duration, INTERVAL, convert=True)
+
+
+def a_timestamp(arg: Expr) -> pa.DataType | None:
+    if a_moment(arg) is None:
+        return None
+    return pa.timestamp("us", value_type(arg).tz) if types.is_timestamp(arg.type) else TIMESTAMP
+
+
+def _part_rule(args: Sequence[Expr]) -> Signature | None:
+    if len(args) != 2:
+        return None
+    part, type = _unit(args[0], list(PARTS)), args[1].type
+    as_is = (
+        (types.is_time(type) and part in _CLOCK)
+        or (types.is_date(type) and part not in _CLOCK)
+        or types.is_timestamp(type)
+    )
+    if types.is_duration(type) and part in ("epoch", "day"):
+        wanted = INTERVAL
+    elif (wanted := type if as_is else a_timestamp(args[1])) is None:
+        return None
+    return (TEXT, wanted), DOUBLE if part == "epoch" else BIGINT
+
+
+def _part(call: Call, _: pl.Expr, value: pl.Expr) -> pl.Expr:
+    part = _unit(call.args[0], list(PARTS))
+    if types.is_duration(call.args[1].type):
+        return value.dt.total_days() if part == "day" else value.to_physical() / 1e6
+    return PARTS[part](value).cast(types.storage(call.type))
+
+
+def _unit_rule(moments: int, gives: pa.DataType | None = None) -> Rule:
+    def rule(args: Sequence[Expr]) -> Signature | None:
+        if signature := takes(a_text, *[a_timestamp] * moments)(args):
+            _unit(args[0])
+            return signature[0], gives or signature[0][1]
+        return None
+
+    return rule
+
+
+def _truncate(call: Call, _: pl.Expr, value: pl.Expr) -> pl.Expr:
+    unit = _unit(call.args[0])
+    if unit in MONTHS:
+        return value.dt.truncate(f"{MONTHS[unit]}mo")
+    return value.dt.truncate("1w" if unit == "week" else f"{MICROSECONDS[unit]}us")
+
+
+def _boundaries(call: Call, _: pl.Expr, start: pl.Expr, end: pl.Expr) -> pl.Expr:
+    """How many starts of the unit lie between the two; but of weeks, how many whole ones."""
+    unit = _unit(call.args[0])
+
+    def number(value: pl.Expr) -> pl.Expr:
+        if unit in MONTHS:
+            return (value.dt.year().cast(pl.Int64) * 12 + value.dt.month() - 1) // MONTHS[unit]
+        return value.to_physical() // MICROSECONDS["day" if unit == "week" else unit]
+
+    difference = number(end) - number(start)
+    return difference.truncdiv(7) if unit == "week" else difference
+
+
+def _format(arg: Expr) -> str:
+    def translate(match: re.Match[str]) -> str:
+        if match[0] not in _SPECIFIERS:
+            raise QueryError(f"The date format {match[0]!r} is not supported.")
+        return _SPECIFIERS[match[0]]
+
+    return re.sub("%-?.?", translate, constant(arg, "A date format") or "")
+
+
+def _format_rule(rule: Rule) -> Rule:
+    def checked(args: Sequence[Expr]) -> Signature | None:
+        if signature := rule(args):
+            _format(args[1])
+        return signature
+
+    return checked
+
+
+def _parse(call: Call, text: pl.Expr, _: pl.Expr) -> pl.Expr:
+    return text.str.to_datetime(_format(call.args[1]), time_unit="us")
+
+
+def _difference_rule(args: Sequence[Expr]) -> Signature | None:
+    if any(a_moment(arg) is None for arg in args) or (type := common_type(args)) is None:
+        return None
+    if types.is_date(type):
+        return (DATE, DATE), BIGINT
+    return [pa.timestamp("us", type.tz)] * 2, INTERVAL
+
+
+def _on_ticks(apply: Callable[[pl.Expr, pl.Expr], pl.Expr]) -> Callable[..., pl.Expr]:
+    """Arithmetic on the stored integers, widened so that the cast back finds an overflow."""
+
+    def build(call: Call, a: pl.Expr, b: pl.Expr) -> pl.Expr:
+        ticks = apply(a.to_physical().cast(pl.Int128), b.to_physical().cast(pl.Int128))
+        narrow = ticks.cast(pl.Int32 if types.is_date(call.type) else pl.Int64)
+        return narrow.cast(types.storage(call.type))
+
+    return build
+
+
+def _shift_rule(args: Sequence[Expr]) -> Signature | None:
+    if any(map(is_untyped_text, args)):
+        return None
+    return (
+        takes(a_date, an_integer)(args)
+        or takes(a_timestamp, an_interval)(args)
+        or takes(an_interval, an_interval)(args)
+    )
+
+
+def _subtraction_rule(args: Sequence[Expr]) -> Signature | None:
+    return _shift_rule(args) or _difference_rule(args)
+
+
+FUNCTIONS = {
+    "date_part": Function(_part_rule, _part),
+    "date_trunc": Function(_unit_rule(1), _truncate),
+    "date_diff": Function(_unit_rule(2, BIGINT), _boundaries),
+    "strftime": Function(
+        _format_rule(takes(a_timestamp, a_text, gives=TEXT)),
+        lambda call, value, _: value.dt.to_string(_format(call.args[1])),
+    ),
+    "strptime": Function(_format_rule(takes(a_text, a_text, gives=TIMESTAMP)), _parse, always),
+    "dayname": simple(takes(a_moment, gives=TEXT), lambda x: x.dt.to_string("%A")),
+    "monthname": simple(takes(a_moment, gives=TEXT), lambda x: x.dt.to_string("%B")),
+    "last_day": simple(takes(a_moment, gives=DATE), lambda x: x.dt.month_end()),
+    "make_date": Function(
+        takes(an_integer, an_integer, an_integer, gives=DATE),
+        lambda call, *parts: pl.date(*parts),
+        always,
+    ),
+    "add_months": Function(
+        takes(a_timestamp, an_integer),
+        lambda call, value, months: value.dt.offset_by(months.cast(pl.String) + "mo"),
+        always,
+    ),
+    # `expr.call` turns +, - and * into these when an operand is a date, timestamp or interval.
+    "time_add": Function(_shift_rule, _on_ticks(pl.Expr.add), always),
+    "time_sub": Function(_subtraction_rule, _on_ticks(pl.Expr.sub), always),
+    "time_mul": Function(takes(an_interval, an_integer), _on_ticks(pl.Expr.mul), always),
+}
