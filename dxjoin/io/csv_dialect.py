@@ -121,10 +121,10 @@ def sniff(head: str, url: str, options: CsvOptions, header: bool | None) -> Dial
             f"names has {len(options.names)} names, but {url} has {len(first.cells)} columns."
         )
     names = options.names or tuple(cell.strip() if header else "" for cell in first.cells)
-    unquoted = re.sub(r'"[^"]*"', "q", "".join(lines[first.end - 1 : rows[-1].end]))
+    unquoted = re.sub(r'"[^"]*"', " ", "".join(lines[first.end - 1 : rows[-1].end]))
     spaced = (
         separator not in " \t"
-        and f"{separator} " in unquoted
+        and f"{separator} " in lines[first.end - 1]
         and not re.search(re.escape(separator) + r"[^ \r\n]", unquoted)
     )
     first_line = first.end - sum(len(LINE_END.findall(cell)) for cell in first.cells)
@@ -239,9 +239,8 @@ def _has_header(
         return [cell.lower() for cell in cells] == [name.lower() for name in options.names]
     if len(below) > 2 and not any(map(looks_typed, below[0])):
         labelled = _labelled_columns(below[0], below[1:])
-        if len(labelled) > 1 or any(
-            re.fullmatch(r"[(\[].*[)\]]", below[0][i].strip()) for i in labelled
-        ):
+        words = [below[0][i].strip() for i in labelled if not re.search("[0-9]", below[0][i])]
+        if len(words) > 1 or (words and len(cells) > 1 and sum(map(bool, below[0])) == 1):
             raise InputError(
                 f"Line {skipped + first.end + 1} of {url} has {below[0][labelled[0]]!r} above "
                 "numbers or dates, like a second header or a row of units. Pass over it with "

@@ -56,7 +56,7 @@ class Reading:
 
 
 @cache
-def readings(decimal: str | None = None, date_format: str | None = None) -> tuple[Reading, ...]:
+def readings(decimal: str | None = None, date_format: str | None = None) -> dict[str, Reading]:
     """Every reading that the options allow. The first that fits a whole column is the one used."""
     wholes = (pa.int64(), pa.uint64(), pa.decimal128(types.MAX_DIGITS, 0))
     spellings = [] if date_format is None else [_in_format(date_format)]
@@ -69,7 +69,8 @@ def readings(decimal: str | None = None, date_format: str | None = None) -> tupl
         if date_format is None or format.startswith("%Y"):
             spellings += _dates(format, pattern)
     clock = "[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.][0-9]{1,6}0{0,3})?"
-    return (*spellings, Reading("time", pa.time64("us"), clock, _time))
+    spellings.append(Reading("time", pa.time64("us"), clock, _time))
+    return {reading.name: reading for reading in spellings}
 
 
 def _numbers(point: str, group: str) -> Iterator[Reading]:
@@ -149,13 +150,8 @@ def _moments(type: pa.DataType, formats: Sequence[str], text: pl.Series) -> pl.S
     return values
 
 
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern)
-
-
 def may_spell(reading: Reading, text: str) -> bool:
-    return _compiled(reading.pattern).fullmatch(text) is not None
+    return re.fullmatch(reading.pattern, text) is not None
 
 
 def looks_typed(text: str) -> bool:
@@ -163,4 +159,4 @@ def looks_typed(text: str) -> bool:
     text = text.strip()
     if text[:1].isalpha() and text.lower() not in ("true", "false") and not text[-1].isdigit():
         return False
-    return text.isdigit() or any(may_spell(reading, text) for reading in readings())
+    return text.isdigit() or any(may_spell(reading, text) for reading in readings().values())

@@ -71,5 +71,6 @@ def _typed(name: str, texts: Sequence[str | None], declared: pa.DataType | None)
     return values
 
 
-def repeated(value: pl.Series, rows: int) -> pl.Series:
-    return value.new_from_index(0, rows)
+def repeated(value: pa.Array, field: pa.Field, rows: int) -> pl.Series:
+    """A file's one value of a partition column, for each of its rows."""
+    return schemas.conform(value, field, "the folder names").new_from_index(0, rows)

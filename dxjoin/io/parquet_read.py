@@ -163,7 +163,7 @@ def _implied(piece: Piece, field: pa.Field) -> pl.Series:
     value = piece.implied.get(field.name, pa.nulls(1))
     if isinstance(value, range):
         return schemas.conform(pa.array(value[piece.start : piece.stop]), field, piece.file.url)
-    return hive.repeated(schemas.conform(value, field, piece.file.url), piece.rows)
+    return hive.repeated(value, field, piece.rows)
 
 
 def _with_arrow(

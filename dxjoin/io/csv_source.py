@@ -1,0 +1,218 @@
+"""A table in delimited text files. Opening it reads them through, to find each column's type."""
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from dxjoin import types
+from dxjoin.errors import InputError
+from dxjoin.io import csv_text, hive, partition, schemas, spans
+from dxjoin.io.csv_columns import Evidence, Typing, combine, disputed, type_of
+from dxjoin.io.csv_dialect import CsvOptions
+from dxjoin.io.csv_split import CsvSource, Part
+from dxjoin.io.csv_text import Block, TextFile
+from dxjoin.io.files import File
+from dxjoin.io.frames import FrameSource
+from dxjoin.io.source import Source, TaskMap
+
+HELD_BYTES = 32 * 2**20
+"""Up to this much text is parsed once and kept, rather than parsed on each read."""
+_BLOCKS_PER_TASK = 4
+_TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.I)
+
+
+def open_csv(
+    name: str,
+    files: Sequence[File],
+    overrides: schemas.Overrides,
+    options: CsvOptions,
+    run: TaskMap,
+    refresh: Callable[[Source], Source],
+) -> Source:
+    parts = _parts(files, options, run)
+    paths = [file.url for file in files]
+    names = list(dict.fromkeys(name for part in parts for name in part.columns))
+    folders = hive.columns([part.text.file for part in parts], names, overrides)
+    folders = {key: values for key, values in folders.items() if key not in names}
+    overrides = schemas.resolve(overrides, [*names, *folders])
+    typing = Typing(options, parts[0].text.dialect.separator)
+    inferred = [x for x in names if not types.is_text(overrides.get(x, pa.null()))]
+
+    held = sum(block.size for part in parts for block in part.blocks) <= HELD_BYTES
+    survey = (
+        _hold(parts, names, inferred, typing) if held else _survey(parts, inferred, typing, run)
+    )
+    chosen = typing.choose(survey.evidence, partial(_place, parts))
+    found = {x: type_of(survey.evidence[x], chosen[x]) for x in inferred}
+    found |= {key: values.type for key, values in folders.items()} | dict(overrides)
+    # A separator at the end of every line makes a column with no name and no values.
+    named = {
+        part.text.names[i] for part in parts for i, x in enumerate(part.text.dialect.names) if x
+    }
+    while len(names) > 1 and named and names[-1] not in named and found[names[-1]] == pa.null():
+        names.pop()
+    schema = pa.schema((name, found[name]) for name in [*names, *folders])
+    readings = {name: reading.name for name, reading in chosen.items() if reading}
+    parts = [
+        replace(part, implied={key: pa.array([values[i]]) for key, values in folders.items()})
+        for i, part in enumerate(parts)
+    ]
+    if survey.text is None:
+        return CsvSource(
+            name, schema, paths, parts, survey.rows, survey.widths, typing, readings, refresh
+        )
+
+    columns = {}
+    for field in schema:
+        if field.name in folders:
+            pairs = zip(parts, map(sum, survey.rows), strict=True)
+            pieces = [hive.repeated(part.implied[field.name], field, rows) for part, rows in pairs]
+            columns[field.name] = pl.concat(pieces, rechunk=True)
+        elif (
+            parsed := (field.name, readings.get(field.name))
+        ) in survey.values and field.name not in overrides:
+            columns[field.name] = survey.values[parsed]
+        else:
+            text = survey.text[field.name]
+            columns[field.name] = typing.convert(text, field, readings.get(field.name), paths[0])
+    return FrameSource(name, schema, columns, survey.text.height, paths, refresh)
+
+
+def _parts(files: Sequence[File], options: CsvOptions, run: TaskMap) -> list[Part]:
+    """The files that have rows. The first of them decides whether they all have a header."""
+    texts = (csv_text.inspect(file, options, options.header) for file in files)
+    if (first := next(filter(None, texts), None)) is None:
+        raise InputError(f"{files[0].url} is empty: it has no header and no rows.")
+    cut = partial(_cut, first, options)
+    if sum(file.size for file in files) <= HELD_BYTES and (files[0].local or len(files) == 1):
+        found = cut(files)
+    else:
+        groups = spans.chunks(files, -(-len(files) // 64))
+        found = [item for group in run("find_rows", cut, groups) for item in group]
+    spelling = schemas.spellings([text.names for text, _ in found])
+    return [Part(text, blocks, {spelling[x]: x for x in text.names}) for text, blocks in found]
+
+
+def _cut(
+    first: TextFile, options: CsvOptions, files: Sequence[File]
+) -> list[tuple[TextFile, list[Block]]]:
+    found = []
+    for file in files:
+        text = (
+            first
+            if file == first.file
+            else csv_text.inspect(file, options, first.dialect.has_header)
+        )
+        if text is None:
+            continue
+        if not {*map(str.lower, text.names)} & {*map(str.lower, first.names)}:
+            raise InputError(
+                f"{file.url} starts with {', '.join(text.names)[:60]!r}, which has no column of "
+                f"{first.file.url}. Give every file a header, or none and pass header=False."
+            )
+        found.append((text, text.cut()))
+    return found
+
+
+@dataclass(frozen=True)
+class _Survey:
+    evidence: Mapping[str, Evidence]
+    rows: Sequence[Sequence[int]]
+    """For each file, the rows of each block."""
+    widths: Mapping[str, float]
+    text: pl.DataFrame | None
+    """All the rows, if they are held."""
+    values: Mapping[tuple[str, str | None], pl.Series]
+    """Held columns that are converted already, by their name and that of the reading."""
+
+
+def _hold(
+    parts: Sequence[Part], names: Sequence[str], inferred: Sequence[str], typing: Typing
+) -> _Survey:
+    frames = [list(part.read(part.blocks, names)) for part in parts]
+    empty = pl.DataFrame(schema=dict.fromkeys(names, pl.String))
+    text = pl.concat([empty, *(frame for own in frames for frame in own)], rechunk=True)
+    for part, own in zip(parts, frames, strict=True):
+        _warn_of_totals(part, own[-1].to_series() if own else pl.Series())
+    weighed = {name: typing.weigh(text.get_column(name)) for name in inferred}
+    return _Survey(
+        {name: evidence for name, (evidence, _) in weighed.items()},
+        [[frame.height for frame in own] for own in frames],
+        {},
+        text,
+        {
+            (name, found.fits[0]): values
+            for name, (found, values) in weighed.items()
+            if found.fits and values is not None
+        },
+    )
+
+
+def _survey(
+    parts: Sequence[Part], inferred: Sequence[str], typing: Typing, run: TaskMap
+) -> _Survey:
+    tasks = [
+        (number, replace(part, blocks=blocks))
+        for number, part in enumerate(parts)
+        for blocks in spans.chunks(part.blocks, _BLOCKS_PER_TASK if part.text.seekable else 2**62)
+    ]
+
+    def weigh(names: Sequence[str], thorough: bool) -> list[Any]:
+        return run("infer_types", partial(_weigh, typing, names, thorough), [x for _, x in tasks])
+
+    results = weigh(inferred, False)
+    blocks = [block for result in results for block in result]
+    evidence = {name: [found[name] for _, found, _ in blocks] for name in inferred}
+    if again := [name for name in inferred if disputed(evidence[name])]:
+        retried = [found for result in weigh(again, True) for _, found, _ in result]
+        evidence |= {name: [found[name] for found in retried] for name in again}
+    rows: list[list[int]] = [[] for _ in parts]
+    for (number, _), result in zip(tasks, results, strict=True):
+        rows[number] += [height for height, _, _ in result]
+    sizes: dict[str, int] = defaultdict(int)
+    for _, _, own in blocks:
+        for name, size in own.items():
+            sizes[name] += size
+    total = max(sum(map(sum, rows)), 1)
+    widths = {name: partition.text_width(size / total) for name, size in sizes.items()}
+    return _Survey(
+        {name: combine(found) for name, found in evidence.items()}, rows, widths, None, {}
+    )
+
+
+def _weigh(
+    typing: Typing, names: Sequence[str], thorough: bool, part: Part
+) -> list[tuple[int, dict[str, Evidence], dict[str, int]]]:
+    """For each block: its rows, and each column's evidence and bytes."""
+    read = names if thorough else list(dict.fromkeys([*part.columns, *names]))
+    return [
+        (
+            frame.height,
+            {name: typing.weigh(frame.get_column(name), thorough)[0] for name in names},
+            {column.name: int(column.estimated_size()) for column in frame},
+        )
+        for frame in part.read(part.blocks, read)
+    ]
+
+
+def _warn_of_totals(part: Part, labels: pl.Series) -> None:
+    if len(labels) > 1 and _TOTAL.fullmatch(labels[-1] or "") and (labels == labels[-1]).sum() == 1:
+        warnings.warn(
+            f"The last row of {part.text.file.url} starts with {labels[-1]!r}. It is read as data: "
+            "filter it out if it sums the others.",
+            stacklevel=2,
+        )
+
+
+def _place(parts: Sequence[Part], value: str) -> str:
+    for part in parts:
+        if line := part.text.line_of(value):
+            return f"Line {line} of {part.text.file.url}"
+    return parts[0].text.file.url
