@@ -31,6 +31,8 @@ def run(experiment: Experiment, arguments: Sequence[str] | None = None) -> int:
     """Runs the sweep and writes its report. Returns 1 if a run failed or was wrong, else 0."""
     given = parse(experiment, arguments)
     cases = _distinct(experiment.cases(given))
+    if not cases:
+        raise OptionError("These flags leave nothing to run. See --help.")
     out: Path = given.out
     kept = folder.finished(out, experiment.name, given.seed) if given.resume else []
     ledger = _ledger(experiment, given, kept)

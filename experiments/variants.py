@@ -62,7 +62,7 @@ def dd_merge() -> Variant:
         reduce(dd.merge, frames).to_parquet(trial.output, write_index=False)
         return {}
 
-    return Variant(DD_MERGE, run)
+    return Variant(DD_MERGE, run, {"method": DD_MERGE})
 
 
 def warm_up(client: Any, scratch: str, cases: Sequence[Case]) -> None:

@@ -56,6 +56,7 @@ def _parser() -> Parser:
         size = command.add_mutually_exclusive_group().add_argument
         size("--core-kb", type=number, default=1000, help="size of the joining rows; default: 1000")
         size("--keys", type=number, help="number of joining keys, in place of --core-kb")
+        size("--rows", type=number, help="rows in t0, in place of --core-kb")
         each = "; 2,1,3 gives each table its own"
         add("--coincide", type=per_table, default=50, help=f"percentage of rows that join{each}")
         add("--duplicate", type=per_table, default=2, help=f"rows for each key{each}")

@@ -5,12 +5,13 @@ It is the sum over rows of the product over columns of a hash of (column name, v
 sum of products, a join's checksum follows from its inputs without making the joined rows.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import uuid4
 
 import dask
 import fsspec
+import numba
 import numpy as np
 import polars as pl
 from fsspec.implementations.local import LocalFileSystem
@@ -42,30 +43,33 @@ class Contents:
         )
 
 
-def hashes(column: pl.Series) -> np.ndarray:
-    """A word for each value of a column of integers or generated string keys."""
-    if column.dtype == pl.String:
-        parts = column.cast(pl.Binary).bin.reinterpret(dtype=pl.Array(pl.UInt32, _WORDS))
-        missing = parts.is_null()
-        parts = parts.fill_null([0] * _WORDS) if missing.any() else parts
-        words = np.einsum("ij,j->i", parts.to_numpy(), _WEIGHTS)
-    else:
-        missing = column.is_null()
-        words = column.cast(pl.Int64).fill_null(0).to_numpy()
-    # An even factor would cost the product a bit for every column, so all are odd.
-    result = scramble(words, salt(column.name))
-    result |= np.uint64(1)
-    if missing.any():
-        result[missing.to_numpy()] = salt(column.name, None) | np.uint64(1)
-    return result
+@numba.njit(cache=True, nogil=True)
+def _multiply(products: np.ndarray, words: np.ndarray, key: np.uint64) -> None:
+    """Multiplies each product by the hash of its row of words."""
+    for row in range(len(products)):
+        mixed = key
+        for place in range(words.shape[1]):
+            mixed += np.uint64(words[row, place]) * _WEIGHTS[place]
+        for multiplier in _WEIGHTS[:2]:
+            mixed = (mixed ^ (mixed >> np.uint64(32))) * multiplier
+        # An even factor would cost the product a bit for every column.
+        products[row] *= (mixed ^ (mixed >> np.uint64(32))) | np.uint64(1)
 
 
-def products(columns: Iterable[pl.Series]) -> np.ndarray:
-    """Each row's share of the checksum."""
-    first, *others = columns
-    result = hashes(first)
-    for column in others:
-        result *= hashes(column)
+def products(columns: Sequence[pl.Series]) -> np.ndarray:
+    """Each row's share of the checksum. Columns hold integers or generated string keys."""
+    result = np.ones(len(columns[0]), np.uint64)
+    for column in columns:
+        if column.dtype == pl.String:
+            values = column.cast(pl.Binary).bin.reinterpret(dtype=pl.Array(pl.UInt32, _WORDS))
+        else:
+            values = column.cast(pl.Int64)
+        if values.has_nulls():
+            # No generated value is null or text of another length, so these rows are wrong.
+            return np.zeros_like(result)
+        words = np.ascontiguousarray(values.to_numpy()).view(np.uint32).reshape(len(values), -1)
+        words.flags.writeable = False  # One signature, so one compilation.
+        _multiply(result, words, salt(column.name))
     return result
 
 
@@ -89,7 +93,7 @@ def summarise(frame: pl.DataFrame) -> Contents:
     total = Contents()
     # Slices that fit the processor's cache hash several times as fast.
     for part in frame.iter_slices(32_768):
-        total += Contents(part.height, int(products(part.iter_columns()).sum()), text_bytes(part))
+        total += Contents(part.height, int(products(part.get_columns()).sum()), text_bytes(part))
     return total
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from generators import checks
-from generators.checksum import MODULUS, hashes, products
+from generators.checksum import MODULUS, products
 from generators.values import STRING_KEY_LENGTH, Zipf, key_column
 
 # A key's id says in its high bits whether it is a core key (0), a decoy (1) or a table's padding.
@@ -31,6 +31,10 @@ class Table:
     copy_column: str
     coincide: float
     duplicate: int
+
+    def __post_init__(self) -> None:
+        checks.percentage("coincide", self.coincide)
+        checks.whole("duplicate", self.duplicate)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -60,9 +64,6 @@ class Joins:
         checks.key_settings(self.key_type, self.skew, self.seed)
         valid = checks.is_number(self.hot) and 0 <= self.hot <= 1
         checks.require(valid, "hot", self.hot, "a share from 0 to 1")
-        for table in self.tables:
-            checks.percentage("coincide", table.coincide)
-            checks.whole("duplicate", table.duplicate)
         valid = not self.fanout or any(len(self._shared(table)) > 1 for table in self.tables)
         checks.require(valid, "fanout", self.fanout, "0, or at least three tables")
         rows = max(self.table_rows.values())
@@ -90,7 +91,7 @@ class Joins:
         keys = [key_column(name, ids, self.key_type, self.seed) for name in self._holders]
         total = int(products([pl.Series(first.copy_column, copies), *keys]).sum())
         for table in others:
-            total *= int(hashes(pl.Series(table.copy_column, np.arange(table.duplicate))).sum())
+            total *= int(products([pl.Series(table.copy_column, np.arange(table.duplicate))]).sum())
         return total % MODULUS
 
     def make(self, table: str, rows: np.ndarray) -> pl.DataFrame:
@@ -193,6 +194,7 @@ def _joins(
     *,
     core_kb: float = 1000,
     keys: int | None = None,
+    rows: int | None = None,
     coincide: float | Sequence[float] = 50,
     duplicate: int | Sequence[int] = 2,
     **settings: Any,
@@ -203,7 +205,17 @@ def _joins(
         Table(f"t{n}", tuple(f"k{key}" for key in numbers), f"c{n}", coincides[n], duplicates[n])
         for n, numbers in enumerate(key_numbers)
     )
+    if rows is not None:
+        keys = _keys_for(rows, tables[0])
     return Joins(tables, core_keys(core_kb) if keys is None else keys, **settings)
+
+
+def _keys_for(rows: int, table: Table) -> int:
+    """The number of core keys that gives a table this many rows."""
+    checks.whole("rows", rows)
+    keys = int(Fraction(str(table.coincide)) * rows / 100 / table.duplicate)
+    checks.require(keys > 0, "rows", rows, "enough for one key to join")
+    return keys
 
 
 def _per_table(name: str, value: Any, tables: int) -> Sequence[Any]:

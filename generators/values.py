@@ -47,7 +47,7 @@ def shuffled(start: int, stop: int, total: int, key: np.uint64) -> np.ndarray:
 
 
 def key_column(name: str, ids: np.ndarray, key_type: str, seed: int) -> pl.Series:
-    """Keys that are equal exactly where the ids are: 63-bit integers, or text shaped like a UUID."""
+    """Keys that are equal exactly where the ids are: 63-bit integers, or text like a UUID."""
     words = scramble(ids, salt(seed, name), 63)
     if key_type == "integer":
         return pl.Series(name, words.view(np.int64))

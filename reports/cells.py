@@ -1,15 +1,15 @@
-"""A cell is the repeats of one variant on one case. This gathers them and gives their statistics."""
+"""A cell is the repeats of one variant on one case. These are their statistics."""
 
 import json
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy import stats
 
-from reports.records import FAILED, FIELDS, OK, SKIPPED, TOO_LARGE, WRONG, Record
+from reports.records import FIELDS, OK, WRONG, Record
 
 CONFIDENCE = 0.95
 T = TypeVar("T")
@@ -70,7 +70,7 @@ class Cell:
     def status(self) -> str:
         """The worst of its runs' outcomes."""
         seen = {record.status for record in self.records}
-        return next((bad for bad in (WRONG, FAILED, TOO_LARGE, SKIPPED) if bad in seen), OK)
+        return WRONG if WRONG in seen else min(seen - {OK}, default=OK)
 
     def values(self, metric: str) -> list[Any]:
         """A field of Record, or a key of its `extra`. A cell that went wrong has no values."""
@@ -102,6 +102,9 @@ class Results:
 
     def __iter__(self) -> Iterator[Cell]:
         return iter(self.cells)
+
+    def __add__(self, other: "Results") -> "Results":
+        return Results(self.cells + other.cells)
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -153,6 +156,10 @@ class Results:
     def cases(self, apart_from: str | None = None) -> list["Results"]:
         """The cells of each case, or of each set of cases that differ in one parameter only."""
         return self.split(lambda cell: [cell.sweep, cell.parameters | {apart_from or "": None}])
+
+    def renamed(self, name: Callable[[Cell], str]) -> "Results":
+        """The same cells, with other names for their variants."""
+        return Results.of(replace(run, variant=name(cell)) for cell in self for run in cell.records)
 
     def ranked(self, metric: str = "seconds") -> list[Cell]:
         """The cells that have this metric, from least to most."""

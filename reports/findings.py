@@ -34,14 +34,6 @@ def compare(first: Cell | None, second: Cell | None) -> str:
     )
 
 
-def verdict(first: Cell, second: Cell) -> str:
-    """A headline for two cells that have a time."""
-    fast, slow = Results((first, second)).ranked()
-    if not apart(fast, slow):
-        return f"No clear winner between {first.variant} and {second.variant}"
-    return f"{fast.variant} is {words.times(ratio(slow, fast))} as fast as {slow.variant}"
-
-
 def ratio(first: Cell, second: Cell, metric: str = "seconds") -> float:
     """The ratio of two cells' means. A count of nothing is taken as one."""
     return (first.mean(metric) or 1) / (second.mean(metric) or 1)
@@ -105,6 +97,16 @@ def regret(results: Results, automatic: str, others: Results) -> Finding | None:
         f"It is clearly behind in {behind} of {words.plural(len(contests), 'case')}. Its worst "
         f"case is {words.case(chosen.parameters)}: {compare(chosen, best)}",
     )
+
+
+def constants(results: Results) -> str:
+    """A sentence with the parameters that all the cases share."""
+    shared = [
+        f"{words.name(name)} {words.value(value)}"
+        for name, value in results.parameters.items()
+        if value
+    ]
+    return f"Throughout: {', '.join(shared)}." if shared else ""
 
 
 def correctness(results: Results) -> Finding:

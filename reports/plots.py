@@ -39,6 +39,7 @@ _USUAL = {
     "naive": RED, "greedy": SKY, "dp": PINK, "hash": BLUE, "sort": ORANGE,
     "auto": BLACK, "adaptive": BLACK, "dxjoin": BLACK, "dd.merge": GREY,
 }  # fmt: skip
+TIME_CAPTION = "Time, planning included. The marks around a value are its 95% confidence interval."
 _MARKERS = "osD^vPX"
 _WIDTH = 11.5
 

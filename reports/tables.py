@@ -41,6 +41,15 @@ def by_variant(results: Results, metric: str = "seconds", folded: bool = False) 
     return Table(words.capital(words.name(metric)), headers, rows, len(names), folded)
 
 
+def by_case(results: Results, metric: str) -> Table | None:
+    """`by_variant` on its side and folded, for more variants than would fit across the page."""
+    if not (table := by_variant(results, metric)):
+        return None
+    headers = [words.case(case.parameters, results.varied) for case in results.cases()]
+    columns = zip(table.headers, *table.rows, strict=True)
+    return Table(table.caption, ["variant", *headers], list(columns)[table.labels :], folded=True)
+
+
 def outcomes(results: Results) -> Table | None:
     """Every cell that did not give the right answer, and why."""
     rows: list[list[str | Entry]] = [

@@ -10,7 +10,10 @@ from reports.page import Node, Tree, Trees
 
 Plan = dict[str, Any]
 SURPRISE = 2
-"""An estimate that is off by more than this factor is marked."""
+LEGEND = (
+    "Each join shows its method, with its estimated and real rows. An estimate that is off by more "
+    f"than a factor of {SURPRISE} is in red. Point at a join to see why its method was chosen."
+)
 
 
 def joins(plan: Plan | None) -> Iterator[Plan]:

@@ -11,6 +11,7 @@ _NAMES = {
     "bytes_sent": "bytes sent between workers",
     "peak_held_bytes": "intermediates held at the peak",
     "peak_memory_bytes": "peak memory of all processes",
+    "size_bytes": "output size",
     "core_kb": "core KB",
     "mbit": "Mbit/s",
 }
