@@ -121,7 +121,9 @@ def _comparable(operand: Expr, other: Expr) -> Expr:
         return operand
     type, value = types.decoded(other.type), operand.value
     if is_untyped_text(operand):
-        return operand if isinstance(other, Untyped) and is_untyped_text(other) else _read(value, type)
+        return (
+            operand if isinstance(other, Untyped) and is_untyped_text(other) else _read(value, type)
+        )
     if types.is_decimal(operand.type) and types.is_float(type):
         return cast(operand, type)  # 0.1 means the nearest float.
     if types.is_boolean(type) and isinstance(operand, Untyped) and value in (0, 1):

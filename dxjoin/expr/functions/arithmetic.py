@@ -24,6 +24,7 @@ from dxjoin.expr.functions.base import (
     compute,
     integer_range,
     is_untyped_text,
+    quotient,
     simple,
     takes,
     value_type,
@@ -122,9 +123,9 @@ def _remainder_rule(args: Sequence[Expr]) -> Signature | None:
 
 
 def _divide(call: Call, a: pl.Expr, b: pl.Expr) -> pl.Expr:
-    if call.function == "div" or (call.function == "idiv" and types.is_float(call.type)):
-        return a / b
     stored = types.storage(call.type)
+    if types.is_float(call.type) and call.function != "mod":
+        return quotient(a, b, stored)
     if types.is_float(call.type):
         return pl.map_batches([a, b], _fmod, stored, is_elementwise=True)
     a, b = a.to_physical(), b.to_physical()
@@ -165,7 +166,7 @@ def _sign_change(call: Call, value: pl.Expr) -> pl.Expr:
 
 
 def _logarithm(first: pl.Expr, second: pl.Expr | None = None) -> pl.Expr:
-    return first.log10() if second is None else second.log10() / first.log10()
+    return first.log10() if second is None else quotient(second.log10(), first.log10())
 
 
 _UNARY = {

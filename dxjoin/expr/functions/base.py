@@ -72,6 +72,11 @@ def compute(frame: pl.DataFrame, value: pl.Expr) -> pl.Series:
     return frame.select(value).to_series()
 
 
+def quotient(a: pl.Expr, b: pl.Expr | float, dtype: pl.DataType | None = None) -> pl.Expr:
+    """Polars divides by a constant through its reciprocal, and so makes 3 / 10 exceed 0.3."""
+    return a / (a.is_not_null().cast(dtype or pl.Float64) * b)
+
+
 def integer_range(type: pa.DataType) -> range:
     """The values of an integer type, or the unscaled values of a decimal type."""
     if types.is_decimal(type):

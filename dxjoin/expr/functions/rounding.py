@@ -13,6 +13,7 @@ from dxjoin.expr.functions.base import (
     a_number,
     an_integer,
     constant,
+    quotient,
     takes,
 )
 from dxjoin.expr.tree import Call, Expr
@@ -61,7 +62,9 @@ def _round_float(how: str, value: pl.Expr, places: int) -> pl.Expr:
     if places == 0:
         return whole(value)
     unit = 10.0 ** min(abs(places), 308)
-    result = whole(value * unit) / unit if places > 0 else whole(value / unit) * unit
+    result = (
+        quotient(whole(value * unit), unit) if places > 0 else whole(quotient(value, unit)) * unit
+    )
     return pl.when(result.is_finite()).then(result).otherwise(value)
 
 

@@ -28,6 +28,7 @@ from dxjoin.expr.functions.base import (
     constant,
     is_untyped_text,
     parameter,
+    quotient,
     simple,
     takes,
     value_type,
@@ -72,7 +73,7 @@ PARTS = _CLOCK | {
     "dow": lambda x: x.dt.weekday() % 7,
     "isodow": lambda x: x.dt.weekday(),
     "doy": lambda x: x.dt.ordinal_day(),
-    "epoch": lambda x: x.dt.epoch("us") / 1e6,
+    "epoch": lambda x: quotient(x.dt.epoch("us"), 1e6),
 }
 PART_FUNCTIONS = (*PARTS, "dayofweek", "weekday", "dayofyear", "dayofmonth", "weekofyear")
 
@@ -127,7 +128,7 @@ def _part_rule(args: Sequence[Expr]) -> Signature | None:
 def _part(call: Call, _: pl.Expr, value: pl.Expr) -> pl.Expr:
     part = _unit(call.args[0], list(PARTS))
     if types.is_duration(call.args[1].type):
-        return value.dt.total_days() if part == "day" else value.to_physical() / 1e6
+        return value.dt.total_days() if part == "day" else quotient(value.to_physical(), 1e6)
     return PARTS[part](value).cast(types.storage(call.type))
 
 

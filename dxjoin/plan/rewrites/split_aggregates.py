@@ -1,0 +1,106 @@
+"""Reduce aggregates to the few primitives that the engine computes, over plain columns."""
+
+from dataclasses import replace
+from functools import reduce
+
+from dxjoin.expr import aggregate, call, cast, literal, show
+from dxjoin.expr.aggregates import SPREADS
+from dxjoin.expr.functions.base import DOUBLE
+from dxjoin.expr.tree import AggregateCall, Column, Expr, Literal
+from dxjoin.plan.derive import column_for, extended, shared
+from dxjoin.plan.logical import Aggregate, Join, Key, Node, Project
+from dxjoin.plan.traverse import fresh, transform
+
+Calls = dict[AggregateCall, Column]
+
+
+def split_aggregates(node: Node) -> Node:
+    return transform(node, lambda node: _split(node) if isinstance(node, Aggregate) else node)
+
+
+def _split(node: Aggregate) -> Node:
+    arguments: dict[Expr, Column] = {}
+    primitives: Calls = {}
+
+    def primitive(wanted: AggregateCall, column: Column | None = None) -> Column:
+        if wanted.arg is not None:
+            wanted = replace(wanted, arg=arguments.setdefault(wanted.arg, column_for(wanted.arg)))
+        return primitives.setdefault(wanted, column or Column.new(show(wanted), wanted.type))
+
+    def value(column: Column, whole: AggregateCall) -> Expr:
+        function, arg, distinct = whole.function, whole.arg, whole.distinct
+        if function == "count" and isinstance(arg, Literal) and not distinct:
+            return primitive(whole if arg.value is None else aggregate("count"), column)
+        if arg is None or function not in ("avg", *SPREADS):
+            return primitive(whole, column)
+        count = primitive(aggregate("count", arg, distinct))
+        if function == "avg":
+            total = primitive(aggregate("sum", arg, distinct))
+            return call("div", cast(total, DOUBLE), count)
+        squares = primitive(aggregate("m2", arg if distinct else cast(arg, DOUBLE), distinct))
+        freedom = call("sub", count, literal(1)) if function.endswith("samp") else count
+        spread = call("div", squares, freedom)
+        spread = call("sqrt", spread) if function.startswith("stddev") else spread
+        return call("case", call("gt", freedom, literal(0)), spread, literal(None))
+
+    results = [(column, value(column, whole)) for column, whole in node.aggregates]
+    child = extended(node.child, ((column, arg) for arg, column in arguments.items()))
+    plan = _aggregated(child, node.keys, primitives)
+    if plan.columns == node.columns:
+        return plan
+    return Project(plan, (*((key, key) for key in node.keys), *results))
+
+
+def _aggregated(child: Node, keys: tuple[Column, ...], calls: Calls) -> Node:
+    """Each DISTINCT argument needs a pass of its own. The passes are joined on the keys."""
+    passes: dict[Expr | None, Calls] = {}
+    for one, column in calls.items():
+        passes.setdefault(one.arg if one.distinct else None, {})[one] = column
+    # Plain aggregates ride along with another pass, unless their parts cannot be merged there.
+    if len(passes) > 1 and all(one.function != "m2" for one in passes.get(None, ())):
+        plain = passes.pop(None, {})
+        next(iter(passes.values())).update(plain)
+    if len(passes) <= 1:
+        return _pass(child, keys, calls)
+    child = shared(child)
+    first, *others = passes.values()
+
+    def join(left: Node, own: Calls) -> Node:
+        copy, new = fresh(child)
+        moved = {
+            replace(one, arg=new[one.arg] if isinstance(one.arg, Column) else None): column
+            for one, column in own.items()
+        }
+        right = _pass(copy, tuple(new[key] for key in keys), moved)
+        return Join(left, right, "inner", keys=tuple(Key(key, new[key], True) for key in keys))
+
+    return reduce(join, others, _pass(child, keys, first))
+
+
+def _pass(child: Node, keys: tuple[Column, ...], calls: Calls) -> Node:
+    """Group by the keys and the DISTINCT argument first, which spreads a hot key over all tasks."""
+    argument = next((one.arg for one in calls if one.distinct), None)
+    if not isinstance(argument, Column):
+        return Aggregate(child, keys, tuple((column, one) for one, column in calls.items()))
+    real = column_for(cast(argument, DOUBLE)) if any(c.function == "m2" for c in calls) else None
+    partials, finals = [], []
+    results: list[tuple[Column, Expr]] = [(key, key) for key in keys]
+    for one, column in calls.items():
+        final = replace(one, arg=real if one.function == "m2" else argument, distinct=False)
+        if not one.distinct:
+            partial = Column.new(column.name, one.type)
+            partials.append((partial, one))
+            merge = "sum" if one.function == "count" else one.function
+            final = AggregateCall(merge, partial, one.type)
+        if one.function == "count" and not one.distinct and not keys:
+            total = Column.new(column.name, one.type)
+            finals.append((total, final))
+            results.append((column, call("coalesce", total, literal(0))))
+        else:
+            finals.append((column, final))
+            results.append((column, column))
+    plan: Node = Aggregate(child, tuple(dict.fromkeys((*keys, argument))), tuple(partials))
+    if real is not None:
+        plan = extended(plan, [(real, cast(argument, DOUBLE))])
+    plan = Aggregate(plan, keys, tuple(finals))
+    return plan if all(column == value for column, value in results) else Project(plan, (*results,))

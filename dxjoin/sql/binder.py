@@ -1,0 +1,284 @@
+"""Syntax trees of expressions to typed expressions."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+
+from sqlglot import exp
+
+from dxjoin import types
+from dxjoin.errors import QueryError
+from dxjoin.expr import call, cast, literal, show
+from dxjoin.expr.functions.base import BIGINT, BOOLEAN, a_boolean
+from dxjoin.expr.parse import Syntax, allow, bare, refuse, refuse_node, written
+from dxjoin.expr.tree import Column, Expr, Literal, columns_of
+from dxjoin.sql import constants, functions
+from dxjoin.sql.functions import NULL
+from dxjoin.sql.grouping import Grouping
+from dxjoin.sql.relation import Relation
+
+_COMPARISONS = {
+    exp.EQ: "eq",
+    exp.NEQ: "ne",
+    exp.LT: "lt",
+    exp.LTE: "le",
+    exp.GT: "gt",
+    exp.GTE: "ge",
+}
+_OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
+_OPERATORS = _COMPARISONS | {
+    exp.NullSafeEQ: "not_distinct",
+    exp.Add: "add",
+    exp.Sub: "sub",
+    exp.Mul: "mul",
+    exp.Div: "div",
+    exp.IntDiv: "idiv",
+    exp.Mod: "mod",
+    exp.Pow: "pow",
+    exp.DPipe: "append",
+}
+# Functions with a syntax of their own: the name, and where sqlglot puts each argument.
+_SPECIAL = {
+    exp.Substring: ("substring", "this", "start", "length"),
+    exp.StrPosition: ("strpos", "this", "substr"),
+    exp.If: ("if", "this", "true", "false"),
+    exp.CurrentDate: ("today",),
+    exp.CurrentTimestamp: ("now",),
+}
+
+SubqueryBinder = Callable[[str, Syntax, tuple[Expr, ...], tuple[Relation, ...]], Expr]
+"""Takes "scalar", "exists" or the comparison that any row must pass; the query; the left-hand
+operands; and the relations that the query may refer to."""
+
+
+@dataclass(frozen=True)
+class Binder:
+    """Binds the expressions of one clause.
+
+    A name is sought in `scopes[0]`, then in the select list's `aliases`, then in the scopes of the
+    enclosing queries. Aggregates are allowed if there is a `grouping` to collect them, and once
+    that is `grouped`, an alias also hides a column that is not a key.
+    """
+
+    scopes: tuple[Relation, ...]
+    aliases: Mapping[str, Callable[["Binder"], Expr]] = field(default_factory=dict)
+    grouping: Grouping | None = None
+    grouped: bool = False
+    subquery: SubqueryBinder | None = None
+
+    def predicate(self, node: Syntax) -> Expr:
+        value = self.bind(node)
+        if a_boolean(value) is None:
+            raise QueryError(
+                f"The condition {show(value)} is a {types.describe(value.type)}. "
+                "Compare it with something."
+            )
+        return cast(value, BOOLEAN)
+
+    def bind(self, node: Syntax) -> Expr:
+        match node := bare(node):
+            case exp.Column():
+                return self._column(node)
+            case exp.Literal():
+                return literal(node.this) if node.is_string else constants.number(node.this)
+            case exp.Null():
+                return NULL
+            case exp.Boolean() | exp.RawString() | exp.ByteString():
+                return literal(node.this)
+            case exp.Neg(this=exp.Literal(is_string=False)):
+                return constants.number(f"-{node.this.this}")
+            case exp.Neg() | exp.Not():
+                return call(node.key, self.bind(node.this))
+            case exp.And() | exp.Or():
+                return call(node.key, *map(self.bind, node.flatten(unnest=False)))
+            case exp.NullSafeNEQ():
+                return call("not", call("not_distinct", *self._operands(node)))
+            case exp.Is() | exp.Between() | exp.In() | exp.Like() | exp.ILike() | exp.Escape():
+                return self._test(node)
+            case exp.Case():
+                return self._case(node)
+            case exp.Anonymous():
+                return self._function(node, None)
+            case exp.Filter(this=exp.Anonymous()):
+                return self._function(node.this, node.expression.this)
+            case exp.Extract():
+                return call("date_part", literal(node.this.name), self.bind(node.expression))
+            case exp.Trim():
+                side = {"LEADING": "l", "TRAILING": "r"}.get(node.args.get("position") or "", "")
+                return self._special(node, f"{side}trim", "this", "expression", also="position")
+            case exp.Exists():
+                return self._nested("exists", node.this)
+            case exp.Subquery():
+                return self._nested("scalar", node)
+        if span := self._span(node):
+            if span[0] is not None or span[1] is None:
+                refuse("An interval of months or years that is not added to a date", node)
+            return span[1]
+        if isinstance(node, exp.Cast):
+            allow(node, "this", "to", "safe")
+            type_ = constants.data_type(node.to)
+            return cast(self.bind(node.this), type_, or_null=isinstance(node, exp.TryCast))
+        if type(node) in _OPERATORS:
+            return self._operator(_OPERATORS[type(node)], node)
+        if type(node) in _SPECIAL:
+            return self._special(node, *_SPECIAL[type(node)])
+        refuse_node(node)
+
+    def _column(self, node: Syntax) -> Expr:
+        allow(node, "this", "table")
+        if not isinstance(node.this, exp.Identifier):
+            refuse_node(node.this)
+        name, table = node.name, node.table or None
+        found = self.scopes[0].find(name, table)
+        if table is None and (alias := self.aliases.get(name.lower())):
+            keys = self.grouping.keys if self.grouping else ()
+            if found is None or (self.grouped and found.column not in keys):
+                return alias(self)
+        for scope in self.scopes[1:]:
+            found = found or scope.find(name, table)
+        if found is None:
+            owners = [s for s in self.scopes if (table or "").lower() in map(str.lower, s.tables)]
+            found = (*owners, self.scopes[0])[0].resolve(name, table)
+        return found.column
+
+    def _operands(self, node: Syntax) -> tuple[Expr, Expr]:
+        return self.bind(node.this), self.bind(node.expression)
+
+    def _operator(self, function: str, node: Syntax) -> Expr:
+        left, right = node.this, node.expression
+        if function in _OPPOSITES and isinstance(right, exp.Any):
+            return self._nested(function, right.this, left)
+        if function in _OPPOSITES and isinstance(right, exp.All):
+            return call("not", self._nested(_OPPOSITES[function], right.this, left))
+        return self._binary(function, left, right)
+
+    def _binary(self, function: str, left: Syntax, right: Syntax) -> Expr:
+        if function == "add" and self._span(left) and not self._span(right):
+            left, right = right, left
+        if function not in ("add", "sub") or not (span := self._span(right)):
+            return call(function, self.bind(left), self.bind(right))
+        result, (months, duration) = self.bind(left), span
+        if months is not None:
+            result = call(
+                "add_months", result, call("neg", months) if function == "sub" else months
+            )
+        return result if duration is None else call(function, result, duration)
+
+    def _span(self, node: Syntax) -> tuple[Expr | None, Expr | None] | None:
+        """If the node is an interval, its number of months and its fixed duration."""
+        times = None
+        match node := bare(node):
+            case exp.Interval(this=exp.Literal()) if not node.unit:
+                text = node.name
+            case exp.Interval() if isinstance(node.unit, exp.Var):
+                text, times = f"1 {node.unit.name}", self.bind(node.this)
+                if isinstance(times, Literal) and isinstance(times.value, str):
+                    text, times = f"{times.value.partition('.')[0]} {node.unit.name}", None
+                elif not types.is_integer(times.type):
+                    times = cast(call("trunc", times), BIGINT)
+            case exp.Cast(this=exp.Literal()) if node.to.is_type("interval"):
+                text = node.name
+            case exp.Mul() if any(
+                isinstance(bare(x), exp.Interval) for x in node.iter_expressions()
+            ):
+                factor, span = sorted(node.iter_expressions(), key=lambda x: bool(self._span(x)))
+                months, duration = self._span(span) or (None, None)
+                times = self.bind(factor)
+                return months and call("mul", months, times), duration and call(
+                    "mul", duration, times
+                )
+            case _:
+                return None
+        count, length = constants.interval(text)
+        parts: list[Expr | None] = [
+            literal(count) if count else None,
+            literal(length) if length != timedelta(0) or not count else None,
+        ]
+        months, duration = (
+            part and (call("mul", part, times) if times else part) for part in parts
+        )
+        return months, duration
+
+    def _test(self, node: Syntax) -> Expr:
+        escape = []
+        if isinstance(node, exp.Escape):
+            escape, node = [self.bind(node.expression)], node.this
+        match node:
+            case exp.Is(expression=exp.Null()):
+                allow(node, "this", "expression", "negate")
+                result = call("is_null", self.bind(node.this))
+            case exp.Is(expression=exp.Boolean()):
+                allow(node, "this", "expression", "negate")
+                result = call("not_distinct", self.predicate(node.this), self.bind(node.expression))
+            case exp.Between():
+                allow(node, "this", "low", "high")
+                value, low, high = (self.bind(node.args[part]) for part in ("this", "low", "high"))
+                result = call("and", call("ge", value, low), call("le", value, high))
+            case exp.In() if node.args.get("query"):
+                result = self._nested("eq", node.args["query"], node.this)
+            case exp.In():
+                allow(node, "this", "expressions")
+                result = call("in", self.bind(node.this), *map(self.bind, node.expressions))
+            case exp.Like():
+                result = call("like", *self._operands(node), *escape)
+            case exp.ILike():
+                result = call("like", *(call("lower", x) for x in (*self._operands(node), *escape)))
+            case _:
+                refuse_node(node)
+        return call("not", result) if node.args.get("negate") else result
+
+    def _case(self, node: Syntax) -> Expr:
+        subject = node.this and self.bind(node.this)
+        args = []
+        for branch in node.args["ifs"]:
+            test = self.bind(branch.this)
+            args += [call("eq", subject, test) if subject else test, self.bind(branch.args["true"])]
+        default = node.args.get("default")
+        return call("case", *args, self.bind(default) if default else NULL)
+
+    def _special(self, node: Syntax, name: str, *parts: str, also: str = "") -> Expr:
+        allow(node, *parts, also)
+        args = [self.bind(node.args[part]) for part in parts if node.args.get(part)]
+        return functions.scalar_call(name, args)
+
+    def _function(self, node: Syntax, condition: Syntax) -> Expr:
+        name, args = node.name.lower(), node.expressions
+        functions.check_known(name)
+        if name in functions.AGGREGATE_NAMES:
+            return self._aggregate(node, condition)
+        if condition is not None:
+            raise QueryError(f"FILTER applies to aggregates, and {name} is not one.")
+        if name == "date_add" and len(args) == 2:
+            return self._binary("add", *args)
+        return functions.scalar_call(name, [self.bind(arg) for arg in args])
+
+    def _aggregate(self, node: Syntax, condition: Syntax) -> Column:
+        if self.grouping is None:
+            raise QueryError(
+                f"The aggregate {written(node)} is not allowed here. "
+                "It belongs in SELECT, HAVING, ORDER BY or agg()."
+            )
+        args, distinct = node.expressions, False
+        match args:
+            case [exp.Star() as star]:
+                allow(star)
+                args = []
+            case [exp.Distinct() as listed]:
+                allow(listed, "expressions")
+                args, distinct = listed.expressions, True
+        inner = replace(self, grouped=False)
+        values = [inner.bind(arg) for arg in args]
+        if (read := set(columns_of(*values))) and len(self.scopes) > 1:
+            enclosing = {field.column for scope in self.scopes[1:] for field in scope.fields}
+            if read <= enclosing:
+                refuse("An aggregate of an enclosing query's columns alone", node)
+        kept = condition and inner.predicate(condition)
+        return self.grouping.add_call(
+            functions.aggregate_call(node.name.lower(), values, distinct, kept)
+        )
+
+    def _nested(self, kind: str, query: Syntax, left: Syntax = None) -> Expr:
+        if self.subquery is None:
+            refuse("A subquery in this place", query)
+        operands = left.expressions if isinstance(left, exp.Tuple) else [left] if left else []
+        return self.subquery(kind, query, tuple(map(self.bind, operands)), self.scopes)
