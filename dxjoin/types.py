@@ -11,6 +11,7 @@ import pyarrow as pa
 from dxjoin.errors import InputError
 
 MAX_DIGITS = 38
+_DOUBLE_DIGITS = 15
 _UNITS = ("s", "ms", "us", "ns")
 _INTEGER_NAMES = {8: "TINYINT", 16: "SMALLINT", 32: "INTEGER", 64: "BIGINT"}
 _t = pa.types
@@ -138,6 +139,8 @@ def from_series(series: pl.Series, type: pa.DataType) -> pa.Array:
     """The stored values as an array of `type`. They must fit its offsets: 2 GB for `string`."""
     if not len(series):
         return pa.nulls(0, type)
+    if is_nested(type):  # A slice of a list would convert all the values of its parent.
+        series = series.gather(np.arange(len(series)))
     return _recast(series.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()), type)
 
 
@@ -321,6 +324,11 @@ def exact_cast(expr: pl.Expr, source: pa.DataType, target: pa.DataType) -> pl.Ex
     cast = expr.cast(wanted, strict=False)
     if is_null(source) or (is_integer(source) and is_integer(target)):
         return cast
+    if is_decimal(source) and is_float(target) and decoded(source).precision > _DOUBLE_DIGITS:
+        # Polars' own casts between the two are off by a bit here. Its text is exact.
+        cast = expr.cast(pl.String).cast(wanted)
+        backs = (cast.cast(pl.String).cast(stored, strict=False), cast.cast(stored, strict=False))
+        return pl.when((backs[0] == expr) | (backs[1] == expr)).then(cast)
     return pl.when(cast.cast(stored, strict=False) == expr).then(cast)
 
 

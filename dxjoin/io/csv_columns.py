@@ -67,7 +67,7 @@ class Typing:
     def choose(
         self, evidence: Mapping[str, Evidence], place: Callable[[str], str]
     ) -> dict[str, Reading | None]:
-        """Each column's reading. One that could be read two ways follows those that cannot."""
+        """Each column's reading. One that can be read two ways follows those that cannot."""
         rivals = {name: self._rivals(found) for name, found in evidence.items()}
         settled = {_convention(found[0]) for found in rivals.values() if len(found) == 1}
         chosen: dict[str, Reading | None] = {}

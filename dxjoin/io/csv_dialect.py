@@ -116,6 +116,12 @@ def sniff(head: str, url: str, options: CsvOptions, header: bool | None) -> Dial
     first, below = rows[0], [row.cells for row in rows[1:]]
     if header is None:
         header = _has_header(first, below, url, skipped, options)
+        if header and (word := _second_header(below)):
+            raise InputError(
+                f"Line {skipped + rows[1].end} of {url} has {word!r} above numbers or dates, like "
+                "a second header or a row of units. Pass over it with skip_rows (and names), or "
+                "read it as data with header=True."
+            )
     if options.names and len(options.names) != len(first.cells):
         raise OptionError(
             f"names has {len(options.names)} names, but {url} has {len(first.cells)} columns."
@@ -237,18 +243,19 @@ def _has_header(
         return False
     if options.names:
         return [cell.lower() for cell in cells] == [name.lower() for name in options.names]
-    if len(below) > 2 and not any(map(looks_typed, below[0])):
-        labelled = _labelled_columns(below[0], below[1:])
-        words = [below[0][i].strip() for i in labelled if not re.search("[0-9]", below[0][i])]
-        if len(words) > 1 or (words and len(cells) > 1 and sum(map(bool, below[0])) == 1):
-            raise InputError(
-                f"Line {skipped + first.end + 1} of {url} has {below[0][labelled[0]]!r} above "
-                "numbers or dates, like a second header or a row of units. Pass over it with "
-                "skip_rows (and names), or read it as data with header=True."
-            )
     return not any(
         _is_code(cell, [row[i] for row in below if len(row) > i]) for i, cell in enumerate(cells)
     )
+
+
+def _second_header(rows: Sequence[Sequence[str]]) -> str | None:
+    """A word of the first of these rows, if that row describes the others."""
+    if len(rows) < 3 or any(map(looks_typed, rows[0])):
+        return None
+    labels = (rows[0][column].strip() for column in _labelled_columns(rows[0], rows[1:]))
+    words = [label for label in labels if not re.search("[0-9]", label)]
+    alone = len(rows[0]) > 1 and sum(map(bool, rows[0])) == 1
+    return words[0] if len(words) > 1 or (words and alone) else None
 
 
 def _are_labels(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:

@@ -22,7 +22,7 @@ from dxjoin.io.files import COMPRESSED_SUFFIX, File
 BLOCK_BYTES = 4 * 2**20
 _HEAD_BYTES = 2**16
 _LONGEST_ROW = 2**28
-_QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
+_QUOTED = rb'(?>(?:"[^"]*")+)(?!")'
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,8 @@ class TextFile:
             return (data.rfind(b"\n") + 1) or (data.rfind(b"\r") + 1)
         # A quote opens a field only at its start. Elsewhere, as in 5" pipe, it is text.
         starts = re.escape(self.dialect.separator.encode()) + (b" " if self.dialect.spaced else b"")
-        quote = rb'(?<![%b\r\n])%b|(?<=[^%b\r\n])"' % (starts, _QUOTED, starts)
-        return _matched(rb'(?:(?:[^"\r\n]++|%b)*+[\r\n]++)*+' % quote, data)
+        quote = rb'(?<![^%b\r\n])%b|(?<=[^%b\r\n])"' % (starts, _QUOTED, starts)
+        return _matched(rb'(?>(?>(?:[^"\r\n]+|%b)*)[\r\n]+)*' % quote, data)
 
     def read(self, blocks: Sequence[Block], names: Sequence[str]) -> Iterator[pl.DataFrame]:
         """These columns of each block, as text. The blocks are in the file's order."""
@@ -134,7 +134,9 @@ class TextFile:
                     use_threads=False, block_size=len(data) + 2, column_names=self.names
                 ),
                 pyarrow.csv.ParseOptions(
-                    self.dialect.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                    delimiter=self.dialect.separator,
+                    newlines_in_values=True,
+                    invalid_row_handler=on_ragged,
                 ),
                 pyarrow.csv.ConvertOptions(
                     check_utf8=False,
@@ -181,7 +183,7 @@ def inspect(file: File, options: CsvOptions, header: bool | None) -> TextFile | 
         if stream.read(1):
             head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
     dialect = sniff(_decoded(head, file, 1).removeprefix("\ufeff"), file.url, options, header)
-    return dialect and TextFile(file, options.encoding, dialect)
+    return TextFile(file, options.encoding, dialect) if dialect else None
 
 
 @contextmanager
@@ -192,7 +194,7 @@ def _open(file: File, encoding: str) -> Iterator[IO[bytes]]:
             unpack = _zip_member if packed[1] == "zip" else compr[packed[1].replace("gz", "gzip")]
             stream = stack.enter_context(unpack(stream, mode="rb"))
         if encoding != "utf-8":
-            stream = io.BufferedReader(pa.transcoding_input_stream(stream, encoding, "utf-8"))
+            stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
         yield stream
 
 

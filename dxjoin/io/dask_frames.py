@@ -1,6 +1,7 @@
 """A table that is a Dask DataFrame. Its own graph makes its partitions."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +10,9 @@ import polars as pl
 import pyarrow as pa
 
 from dxjoin import types
+from dxjoin.errors import InputError
 from dxjoin.io import partition, schemas
+from dxjoin.io.files import Location, locate
 from dxjoin.io.frames import pandas_columns, to_partition
 from dxjoin.io.source import Selection
 
@@ -84,8 +87,11 @@ def _convert(schema: pa.Schema, selection: Selection, frame: Any) -> pl.DataFram
 
 def _paths(frame: Any) -> list[str]:
     """The files behind `dd.read_parquet`, so that an output cannot replace them."""
-    paths = []
+    paths: list[str] = []
     for node in frame.expr.walk():
         if type(node).__name__.startswith("ReadParquet"):
-            paths += node.path if isinstance(node.path, list | tuple) else [node.path]
-    return [str(path) for path in paths]
+            paths += map(str, node.path if isinstance(node.path, list | tuple) else [node.path])
+    local = tuple(locate(path, None) for path in paths if "://" not in path)
+    with suppress(InputError):
+        paths += [file.url for file in Location(local, "parquet").list()[1]]
+    return paths

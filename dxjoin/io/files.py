@@ -18,6 +18,8 @@ from dxjoin.errors import DxjoinError, InputError, OptionError, suggest
 PARQUET_SUFFIX = re.compile(r"\.(parquet|parq|pq|pqt)$", re.I)
 CSV_SUFFIX = re.compile(r"\.(csv|tsv|tab|psv)(\.(gz|zip|bz2|xz))?$", re.I)
 COMPRESSED_SUFFIX = re.compile(r"\.(gz|zip|bz2|xz)$", re.I)
+_SUFFIXES = {"parquet": PARQUET_SUFFIX, "csv": CSV_SUFFIX}
+_HIVE_NAME = re.compile(r"/(part-|[0-9])[^./]*$")
 _MAYBE_TEXT = re.compile(r"(?!readme|licen[cs]e)[^.]*(.*\.(txt|dat|tbl|\d+))?(\.(gz|zip))?$", re.I)
 _STAMPS = ("size", "mtime", "ino", "ETag", "etag", "generation", "last_modified")
 
@@ -198,28 +200,27 @@ def _walk(fs: AbstractFileSystem, info: dict[str, Any]) -> Iterator[dict[str, An
 
 
 def _data_files(files: Sequence[File], format: str | None) -> list[File]:
-    """Those of a folder's files that hold the table, rather than notes about it."""
-    formats = [_format(file) for file in files]
-    wanted = {format} if format else {"parquet", "csv"}
-    if not wanted.intersection(formats) and format != "parquet":
-        return [
-            file
-            for file, found in zip(files, formats, strict=True)
-            if not found and _MAYBE_TEXT.match(posixpath.basename(file.path))
-        ]
-    # Hive's files have no extension. One that is damaged must fail the read, not be left out.
-    return [
-        file
-        for file, found in zip(files, formats, strict=True)
-        if found in wanted or (not found and re.search(r"/(part-)?\d[\d_]*$", file.path))
-    ]
+    """Those of a folder's files that hold the table, rather than notes or backups."""
+    named = {kind: suffix for kind, suffix in _SUFFIXES.items() if format in (None, kind)}
+
+    def is_named(file: File) -> bool:
+        return any(suffix.search(file.path) for suffix in named.values())
+
+    if any(map(is_named, files)):
+        return [file for file in files if is_named(file) or _HIVE_NAME.search(file.path)]
+    others = [file for file in files if not any(x.search(file.path) for x in _SUFFIXES.values())]
+    parquet = [] if format == "csv" else [file for file in others if _format(file) == "parquet"]
+    if parquet or format == "parquet":
+        # A damaged file must fail the read, not be left out.
+        found = set(parquet)
+        return [file for file in others if file in found or _HIVE_NAME.search(file.path)]
+    return [file for file in others if _MAYBE_TEXT.match(posixpath.basename(file.path))]
 
 
 def _format(file: File) -> str | None:
-    if PARQUET_SUFFIX.search(file.path):
-        return "parquet"
-    if CSV_SUFFIX.search(file.path):
-        return "csv"
+    for format, suffix in _SUFFIXES.items():
+        if suffix.search(file.path):
+            return format
     with explained(InputError, f"Cannot read {file.url}"):
         return "parquet" if file.size and file.fs.cat_file(file.path, 0, 4) == b"PAR1" else None
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 import pyarrow as pa
@@ -15,7 +15,7 @@ from dxjoin.io.files import explained
 from dxjoin.io.source import Selection, Source, Split
 from dxjoin.io.spans import Batch, Span
 
-Values = pl.Series | pa.Array | pa.ChunkedArray
+Values: TypeAlias = pl.Series | pa.Array | pa.ChunkedArray
 """A column: a Series that is in its storage already, or Arrow data that a task converts."""
 
 _BLOCK_ROWS = 2**17

@@ -162,7 +162,7 @@ class ParquetSource:
         )
         if not predicate:
             return None
-        passed = expr.mask(predicate, pl.DataFrame(values)).to_list()  # type: ignore[arg-type]
+        passed = expr.mask(predicate, pl.DataFrame(values)).to_list()
         return lambda block: passed[self._blocks[block].unit]
 
     def _extents(self, name: str) -> list[pruning.Extent]:

@@ -144,6 +144,6 @@ def _has_nanoseconds(footer: Footer, name: str) -> bool:
 
 
 def loses_digits(microseconds: pa.Array, nanoseconds: pa.Array) -> bool:
-    """Whether two readings of INT96 values differ. Both sides wrap alike outside the range."""
+    """Whether two readings of INT96 values differ, within the range that nanoseconds have."""
     coarse, fine = (x.view(pa.int64()).fill_null(0).to_numpy() for x in (microseconds, nanoseconds))
-    return bool((coarse * 1000 != fine).any())
+    return bool(((abs(coarse) < 2**63 // 1000) & (coarse * 1000 != fine)).any())

@@ -30,7 +30,7 @@ Batch = tuple[Span, ...]
 
 
 def pack(blocks: Sequence[Span], rows: int) -> list[list[Batch]]:
-    """Splits of one batch of about `rows` rows each. Small blocks are joined, and large ones cut."""
+    """Splits of one batch of about `rows` rows. Small blocks are joined, and large ones cut."""
     total = sum(block.rows for block in blocks)
     if not total:
         return []
