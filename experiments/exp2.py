@@ -68,7 +68,7 @@ def _variants(given: Namespace, with_dask: bool) -> list[Variant]:
         methods += [DD_MERGE] if with_dask else []
     found = [
         variants.engine(
-            "auto" if order == method == "auto" else f"{order}, {method}",
+            "auto" if order == method == "auto" else f"{order} + {method}",
             order=order,
             method=method,
             **({} if method == "auto" else limit),

@@ -136,8 +136,15 @@ def _bandwidths(given: Namespace) -> list[Any]:
 
 
 def _variant(name: str, given: Namespace) -> Variant:
-    """Auto has the limit too: the question is what to do when neither table can be broadcast."""
-    options: dict[str, Any] = {"method": name, "broadcast_limit": grid.broadcast_limit(given)}
+    """Auto has the limit too: the question is what to do when neither table can be broadcast.
+
+    Reduce is off, since it would filter the tables whichever method auto then names.
+    """
+    options: dict[str, Any] = {
+        "method": name,
+        "reduce": False,
+        "broadcast_limit": grid.broadcast_limit(given),
+    }
     variants.engine(name, **options)  # Refuses a bad name before anything starts.
 
     def run(trial: Trial) -> dict[str, Any]:

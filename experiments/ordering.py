@@ -89,7 +89,7 @@ def _variants(given: Namespace) -> list[Variant]:
     methods = grid.names(given.methods, ["auto"])
     found = [
         variants.engine(
-            ", ".join([order, estimates, *["Reduce"] * reduce, *[method] * (method != "auto")]),
+            " + ".join([order, estimates, *["Reduce"] * reduce, *[method] * (method != "auto")]),
             order=order,
             estimates=estimates,
             reduce=reduce,
@@ -114,7 +114,7 @@ def _written(given: Namespace, dataset: Joins) -> list[Variant]:
         names = written_order(dataset, f"{given.seed}/{number}")
         for order in grid.names([*(given.orders or ["naive"]), "auto"], ()):
             variant = variants.engine(
-                f"{order}, written {number + 1}", partial(_join_as_written, names), order=order
+                f"{order} + written {number + 1}", partial(_join_as_written, names), order=order
             )
             settings = {**variant.settings, "written": " ".join(names)}
             found.append(Variant(variant.name, variant.run, settings))

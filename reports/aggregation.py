@@ -30,7 +30,9 @@ def build(results: Results) -> Page:
 
 
 def _figure(name: str, results: Results, metric: str, caption: str) -> Figure | None:
-    by_groups = plots.lines(name, plots.swept(results, metric, only="groups"), caption)
+    by_groups = plots.lines(
+        name, plots.swept(results, metric, only="groups"), caption, one_scale=True
+    )
     return by_groups or plots.over_cases(name, results, metric, caption)
 
 

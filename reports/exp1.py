@@ -55,7 +55,7 @@ def _sweep(name: str, ours: Results) -> list[Block | None]:
     return [
         f"{_TERMS} {findings.constants(ours)}",
         _times(name, ours, theirs),
-        tables.by_variant(ours + theirs.renamed(lambda cell: f"study: {cell.variant}")),
+        tables.by_variant(ours + study.labelled(theirs)),
         plots.over_cases(
             f"{name}-bytes-sent",
             ours,
@@ -115,8 +115,9 @@ def _too_large(results: Results) -> Finding | None:
     if not cells:
         return None
     limit = words.amount("bytes", cells[0].settings.get("broadcast_limit"))
+    varied = results.where(sweep=cells[0].sweep).varied or None
     return Finding(
         f"{cells[0].variant} is too large in {words.plural(len(cells), 'case')}",
         f"What a forced method gives every worker must fit broadcast_limit, here {limit}. The "
-        f"first such case is {words.case(cells[0].parameters)}. A forced method never falls back.",
+        f"first such case is {words.case(cells[0].parameters, varied)}. It never falls back.",
     )

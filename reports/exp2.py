@@ -58,11 +58,12 @@ def _orders(results: Results) -> Results:
 def _sweep(name: str, ours: Results) -> Section:
     title, text = _SWEEPS.get(name, ("The chosen grid", ""))
     theirs = study.published(ours, study.EXPERIMENT_2)
+    table = tables.by_variant(_orders(ours) + study.labelled(theirs))
     blocks: list[Block | None] = [
         f"{text} {findings.constants(ours)}",
         plots.bars(f"{name}-time", ours, "seconds", plots.TIME_CAPTION),
-        plots.bars(f"{name}-published", theirs, "seconds", "The study's times, on Hadoop."),
-        tables.by_variant(_orders(ours) + theirs.renamed(lambda cell: f"study: {cell.variant}")),
+        _published(name, theirs),
+        replace(table, caption="Time of each order") if table else None,
         _by_method(name, ours),
         plots.bars(
             f"{name}-intermediate-rows",
@@ -80,6 +81,12 @@ def _sweep(name: str, ours: Results) -> Section:
     return Section(title, blocks)
 
 
+def _published(name: str, theirs: Results) -> Figure | None:
+    if block := plots.bars(f"{name}-published", theirs, "seconds", "The study's own times."):
+        block.figure.suptitle("The 2013 study, on Hadoop")
+    return block
+
+
 def _by_method(name: str, results: Results) -> Figure | None:
     """Time against each swept parameter: a panel for each method, and a line for each order."""
     beside = results.where(lambda cell: cell.variant in ("auto", "dd.merge"))
@@ -91,7 +98,7 @@ def _by_method(name: str, results: Results) -> Figure | None:
         for part in forced.split(lambda cell: cell.settings["method"])
         for panel in plots.swept(part.renamed(_order) + beside)
     ]
-    return plots.lines(f"{name}-time-by-method", panels, plots.TIME_CAPTION, columns=4)
+    return plots.lines(f"{name}-time-by-method", panels, plots.TIME_CAPTION, 4, one_scale=True)
 
 
 def _unfinished(results: Results, theirs: Results) -> Finding | None:

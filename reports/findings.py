@@ -1,5 +1,6 @@
 """Sentences computed from the records. None claims a difference that the runs do not show."""
 
+import math
 import statistics
 
 from reports import words
@@ -55,7 +56,7 @@ def speed_up(results: Results, variant: str, baseline: str) -> Finding | None:
     losses = sum(apart(a, b) and ratio(b, a) < 1 for a, b in both)
     fast, slow = (variant, baseline) if mean >= 1 else (baseline, variant)
     headline = f"{fast} is {words.times(max(mean, 1 / mean))} as fast as {slow}"
-    if not (wins if mean >= 1 else losses):
+    if wins == losses or (wins > losses) != (mean >= 1):
         headline = f"No clear winner between {variant} and {baseline}"
     return Finding(
         headline,
@@ -74,7 +75,7 @@ def winners(results: Results, headline: str) -> Finding | None:
     clear = [best.variant for best, *others in contests if all(apart(best, o) for o in others)]
     parts = [f"{variant} is fastest in {clear.count(variant)}" for variant in dict.fromkeys(clear)]
     if unclear := len(contests) - len(clear):
-        parts.append(f"in {unclear} the lead is inside the confidence intervals, or has none")
+        parts.append(f"in {unclear} the runs do not separate the leaders")
     return Finding(headline, f"Of {words.plural(len(contests), 'case')}, {'; '.join(parts)}.")
 
 
@@ -88,25 +89,25 @@ def regret(results: Results, automatic: str, others: Results) -> Finding | None:
     if not contests:
         return None
     chosen, best = max(contests, key=lambda contest: ratio(*contest))
-    excess = ratio(chosen, best) - 1
+    worst = ratio(chosen, best)
     behind = sum(ratio(a, b) > 1 and apart(a, b) for a, b in contests)
+    if worst <= 1:
+        headline = f"No fixed choice beats {automatic}"
+    elif worst < 1.25:
+        headline = f"{automatic} is within {math.ceil(100 * worst - 100)}% of the best fixed choice"
+    else:
+        headline = f"{automatic} takes up to {words.times(worst)} as long as the best fixed choice"
     return Finding(
-        f"{automatic} is within {excess:.0%} of the best fixed choice"
-        if excess > 0.005
-        else f"No fixed choice beats {automatic}",
+        headline,
         f"It is clearly behind in {behind} of {words.plural(len(contests), 'case')}. Its worst "
-        f"case is {words.case(chosen.parameters)}: {compare(chosen, best)}",
+        f"case is {words.case(chosen.parameters, others.varied or None)}: {compare(chosen, best)}",
     )
 
 
 def constants(results: Results) -> str:
     """A sentence with the parameters that all the cases share."""
-    shared = [
-        f"{words.name(name)} {words.value(value)}"
-        for name, value in results.parameters.items()
-        if value
-    ]
-    return f"Throughout: {', '.join(shared)}." if shared else ""
+    shared = words.case(results.parameters)
+    return f"Throughout: {shared}." if shared else ""
 
 
 def correctness(results: Results) -> Finding:

@@ -10,7 +10,8 @@ _INTRODUCTION = (
     "In a 2013 study on one Hadoop machine the semi join was the slowest method, and its author "
     "guessed that it would win on a real network. Here it is the bloom join: it pays for a Bloom "
     "filter, so that only the rows that may match are shuffled. Coincide is the percentage of rows "
-    "that do. Auto chooses by a cost model that was calibrated at each bandwidth."
+    "that do. Auto chooses the method, with Reduce off, by a cost model that was calibrated at "
+    "each bandwidth."
 )
 
 
@@ -47,8 +48,7 @@ def build(results: Results) -> Page:
     return Page("The network: when does the semi join win?", _INTRODUCTION, found, sections)
 
 
-def pick(case: Results) -> str | None:
-    """The method that auto ran. A shuffle after a filter is a bloom join."""
+def _pick(case: Results) -> str | None:
     auto = case.one(variant="auto")
     return next((join["method"] for join in trees.joins(auto.plan)), None) if auto else None
 
@@ -90,7 +90,7 @@ def _picks(results: Results) -> Finding | None:
     contests = [
         (chosen == winner[0].variant, winner[1])
         for case in results.cases()
-        if (winner := _winner(case)) and (chosen := pick(case))
+        if (winner := _winner(case)) and (chosen := _pick(case))
     ]
     if not contests:
         return None
@@ -111,7 +111,7 @@ def _contests(links: list[Results]) -> Table | None:
         for case in link.cases():
             if not (winner := _winner(case)):
                 continue
-            (best, clear), chosen = winner, pick(case)
+            (best, clear), chosen = winner, _pick(case)
             tone = "best" if chosen == best.variant else "bad" if clear else "quiet"
             rows.append(
                 [

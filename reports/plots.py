@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from numbers import Real
+from typing import Any
 
 import matplotlib.figure
 from matplotlib import ticker
@@ -18,7 +19,7 @@ from reports.records import OK
 
 STYLE = {
     "font.size": 10.5,
-    "axes.titlesize": 10.5,
+    "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#8a919c",
@@ -27,6 +28,9 @@ STYLE = {
     "xtick.color": "#4a5260",
     "ytick.color": "#4a5260",
     "legend.frameon": False,
+    "figure.constrained_layout.wspace": 0.06,
+    "figure.constrained_layout.hspace": 0.07,
+    "figure.constrained_layout.h_pad": 0.08,
     "text.parse_math": False,
 }
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -34,10 +38,12 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY = (
     "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
 )  # fmt: skip
 BLACK, GREY = "#1c2330", "#98a0ab"
+PUBLISHED = "the study's"
+"""A variant that is drawn as rings, so that it does not hide the line that it agrees with."""
 _USUAL = {
     "shuffle": BLUE, "broadcast": ORANGE, "bloom": GREEN, "pybloom": PINK,
     "naive": RED, "greedy": SKY, "dp": PINK, "hash": BLUE, "sort": ORANGE,
-    "auto": BLACK, "adaptive": BLACK, "dxjoin": BLACK, "dd.merge": GREY,
+    "auto": BLACK, "adaptive": BLACK, "dxjoin": BLACK, "dd.merge": GREY, PUBLISHED: BLACK,
 }  # fmt: skip
 TIME_CAPTION = "Time, planning included. The marks around a value are its 95% confidence interval."
 _MARKERS = "osD^vPX"
@@ -86,13 +92,17 @@ def swept(results: Results, metric: str = "seconds", only: str | None = None) ->
     return panels
 
 
-def lines(name: str, panels: Sequence[Panel], caption: str = "", columns: int = 3) -> Figure | None:
+def lines(
+    name: str, panels: Sequence[Panel], caption: str = "", columns: int = 3, one_scale: bool = False
+) -> Figure | None:
     if not panels:
         return None
     figure, axes = grid(len(panels), 3.5, columns)
     palette = colours(list(dict.fromkeys(v for panel in panels for v in panel.results.variants)))
     for panel, axis in zip(panels, axes, strict=True):
         _draw_lines(axis, panel, palette)
+        _scale(axis, panels if one_scale else [panel])
+        _title(axis, panel.title)
     legend(figure, axes)
     return Figure(name, figure, caption)
 
@@ -105,11 +115,13 @@ def bars(
         return None
     cases = results.cases()
     figure, axes = grid(len(cases), 1 + 0.29 * max(map(len, cases)), columns)
-    # Variants such as "dp, bloom" and "dp, shuffle" share the colour of their first word.
+    # Variants such as "dp + bloom" and "dp + shuffle" share the colour of their first word.
     palette = colours(list(dict.fromkeys(_family(variant) for variant in results.variants)))
     for case, axis in zip(cases, axes, strict=True):
         _draw_bars(axis, case, metric, palette)
-        axis.set_title(textwrap.fill(words.case(case.parameters, results.varied), 38), loc="left")
+        _title(axis, words.case(case.parameters, results.varied))
+        if all(each.variants == case.variants for each in cases):
+            axis.tick_params(labelleft=axis.get_subplotspec().is_first_col())  # type: ignore[union-attr]
     return Figure(name, figure, caption)
 
 
@@ -134,11 +146,32 @@ def label(axis: Axis, metric: str) -> None:
 
 
 def _family(variant: str) -> str:
-    return variant.split(",")[0]
+    return variant.split(" + ")[0]
 
 
 def _spans_decades(values: Sequence[float], ratio: float) -> bool:
     return min(values) > 0 and max(values) / min(values) >= ratio
+
+
+def _title(axis: Axes, text: str) -> None:
+    """Breaks lines at commas, to fit the panel."""
+    width = 116 // axis.get_gridspec().ncols - 6  # type: ignore[union-attr]
+    joined = text.replace(" ", "\N{NO-BREAK SPACE}").replace(",\N{NO-BREAK SPACE}", ", ")
+    axis.set_title(textwrap.fill(joined, width, break_long_words=False), loc="left")
+
+
+def _scale(axis: Axes, panels: Sequence[Panel]) -> None:
+    """The means set the scale, since the interval of two noisy runs would flatten every line."""
+    means = [cell.mean(p.metric) or 0 for p in panels for cell in p.results.ranked(p.metric)] or [0]
+    if _spans_decades(means, 25):
+        axis.set_yscale("log")
+        axis.set_ylim(min(means) / 2, max(means) * 2.5)
+        if not _spans_decades(means, 500):
+            axis.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
+    else:
+        axis.set_ylim(0, max(means) * 1.25 or 1)
+        axis.locator_params(axis="y", nbins=6)
+    label(axis.yaxis, panels[0].metric)
 
 
 def _draw_lines(axis: Axes, panel: Panel, palette: dict[str, str]) -> None:
@@ -154,8 +187,12 @@ def _draw_lines(axis: Axes, panel: Panel, palette: dict[str, str]) -> None:
             continue
         xs, ys = [x for x, _ in points], [found.mean for _, found in points]
         colour = palette[variant]
-        dashes = "--" if colour in (BLACK, GREY) else "-"
-        axis.plot(xs, ys, dashes, marker=marker, markersize=5, color=colour, label=variant)
+        style: dict[str, Any] = {"marker": marker, "markersize": 5}
+        if variant == PUBLISHED:
+            style = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": ""}
+        elif colour in (BLACK, GREY):
+            style["linestyle"] = "--"
+        axis.plot(xs, ys, color=colour, label=variant, **style)
         lows, highs = [found.low for _, found in points], [found.high for _, found in points]
         axis.vlines(xs, lows, highs, color=colour, alpha=0.35, linewidth=4)
 
@@ -165,16 +202,7 @@ def _draw_lines(axis: Axes, panel: Panel, palette: dict[str, str]) -> None:
     axis.set_xticks(xs, [words.count(x) for x in xs])
     axis.xaxis.set_minor_locator(ticker.NullLocator())
     axis.set_xlabel(words.capital(words.name(panel.parameter)))
-    # The means set the scale, since the interval of two noisy runs would flatten every line.
-    means = [cell.mean(panel.metric) or 0 for cell in panel.results.ranked(panel.metric)] or [0]
-    if _spans_decades(means, 25):
-        axis.set_yscale("log")
-        axis.set_ylim(min(means) / 2, max(means) * 2.5)
-    else:
-        axis.set_ylim(0, max(means) * 1.3 or 1)
-    label(axis.yaxis, panel.metric)
     axis.grid(axis="y")
-    axis.set_title(textwrap.fill(panel.title, 40), loc="left")
     missing = [
         f"{cell.variant}: {cell.status} at {words.count(position(cell))}"
         for cell in panel.results
@@ -191,7 +219,9 @@ def _draw_bars(axis: Axes, case: Results, metric: str, palette: dict[str, str]) 
             text = "not measured" if cell.status == OK else cell.status
             axis.text(longest * 0.02, row, text, va="center", size=9, color=RED, style="italic")
             continue
-        axis.barh(row, found.mean, 0.7, color=colour, alpha=0.85)
+        axis.barh(
+            row, found.mean, 0.7, color=colour, alpha=0.5 if cell.settings.get("reduce") else 0.85
+        )
         if found.low < found.high:
             axis.hlines(row, found.low, min(found.high, longest * 1.1), color=BLACK, linewidth=1)
         end = min(found.high, longest * 1.1) + longest * 0.03

@@ -59,12 +59,16 @@ def published(results: Results, figures: Published) -> Results:
     return Results.of(runs)
 
 
+def labelled(theirs: Results) -> Results:
+    return theirs.renamed(lambda cell: f"study: {cell.variant}")
+
+
 def sizes(ours: Results, theirs: Results) -> Results:
     """Each case's output sizes as variants, with the metric `size_bytes`."""
     series = [
         ("as text", ours, "output_text_bytes"),
         ("as Parquet", ours, "output_parquet_bytes"),
-        ("the study's, as text", theirs, "output_text_bytes"),
+        (plots.PUBLISHED, theirs, "output_text_bytes"),
     ]
     return Results.of(
         replace(run, variant=name, extra={"size_bytes": getattr(run, metric)})
@@ -76,7 +80,7 @@ def sizes(ours: Results, theirs: Results) -> Results:
 
 
 def size_figure(name: str, ours: Results, theirs: Results) -> Figure | None:
-    caption = "Output size. The Parquet size is that of the variant that wrote the smallest."
+    caption = "Output size. The Parquet size is the smallest that any variant wrote."
     return plots.over_cases(name, sizes(ours, theirs), "size_bytes", caption)
 
 

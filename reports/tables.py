@@ -14,8 +14,7 @@ def entry(cell: Cell | None, metric: str = "seconds", best: bool = False) -> Ent
         return Entry(cell.status, tone="bad")
     if (found := cell.interval(metric)) is None:
         return Entry("not measured", tone="quiet")
-    low, high = words.amount(metric, found.low), words.amount(metric, found.high)
-    note = f"{low} to {high}" if low != high else ""
+    note = words.span(metric, found.low, found.high)
     if found.count == 1 and "seconds" in metric:
         note = "one run"
     return Entry(words.amount(metric, found.mean), note, "best" if best else "")

@@ -68,15 +68,18 @@ def value(parameter: Any) -> str:
 
 
 def case(parameters: Mapping[str, Any], names: Iterable[str] | None = None) -> str:
-    """Such as "tables 10, coincide mixed". Values that differ by table are too long for a label."""
-    chosen = {key: parameters.get(key) for key in (parameters if names is None else names)}
+    """Such as "10 tables, mixed coincide". Unless it is named, a parameter of 0 is left out."""
+    names = [key for key, item in parameters.items() if item] if names is None else names
     return ", ".join(
-        item
-        if isinstance(item, str) and not key.endswith("type")
-        else f"{name(key)} {'mixed' if isinstance(item, list) else value(item)}"
-        for key, item in chosen.items()
-        if item is not None
+        _phrase(key, parameters[key]) for key in names if parameters.get(key) is not None
     )
+
+
+def span(metric: str, low: float, high: float) -> str:
+    """Such as "81-93 ms", with the unit once where both ends have the same."""
+    start, end = amount(metric, low), amount(metric, high)
+    unit = end.partition(" ")[2]
+    return "" if start == end else f"{start.removesuffix(' ' + unit)}\N{EN DASH}{end}"
 
 
 def plural(number: int, noun: str) -> str:
@@ -87,3 +90,18 @@ def _scaled(number: float, units: list[str]) -> str:
     while abs(number) >= 999.5 and len(units) > 1:
         number, units = number / 1000, units[1:]
     return f"{figures(number)} {units[0]}".strip()
+
+
+def _phrase(key: str, item: Any) -> str:
+    match key, item:
+        case _, list():
+            return f"mixed {name(key)}"
+        case "key_type", _:
+            return f"{item} keys"
+        case _, str():
+            return item
+        case "core_kb", _:
+            return f"core {value(item)} KB"
+        case "tables" | "rows" | "groups" | "mbit", _:
+            return f"{value(item)} {name(key)}"
+    return f"{name(key)} {value(item)}"

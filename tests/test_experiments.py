@@ -36,7 +36,8 @@ def test_the_default_grids_hold_the_studys_cases():
 
 
 def test_flags_give_every_combination():
-    cases = grid(exp2, *"--tables 5 10 --coincide 10 50 --duplicate 2 --orders greedy dp".split())
+    flags = "--tables 5 10 --coincide 10 50 --duplicate 2 --orders greedy dp"
+    cases = grid(exp2, *flags.split())
     found = [(case.parameters["tables"], case.parameters["coincide"]) for case in cases]
     assert found == [(5, 10), (5, 50), (10, 10), (10, 50)]
     assert {variant.settings["order"] for variant in cases[0].variants} == {"greedy", "dp"}
