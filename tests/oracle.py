@@ -19,7 +19,7 @@ def duck(sql: str, **tables) -> pa.Table:
     with _database().cursor() as connection:
         for name, table in tables.items():
             connection.register(name, table)
-        return connection.execute(sql).to_arrow_table()
+        return connection.sql(sql).to_arrow_table()
 
 
 def rows(table) -> list[tuple]:

@@ -1,6 +1,6 @@
 """Walking and copying logical plans. Nothing here recurses, so a plan may be of any depth."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -95,6 +95,21 @@ def transform(node: Node, rule: Callable[[Node], Node]) -> Node:
         return settled(rule(with_children(node, inputs)))
 
     return unwind(visit(node))
+
+
+def transform_down(
+    node: Node, rule: Callable[[Node, T], tuple[Node, Iterable[T]]], context: T
+) -> Node:
+    """Apply the rule parents first. It returns a node, and a context for each of its children."""
+
+    def visit(node: Node, context: T) -> Recursion[Node]:
+        node, contexts = rule(node, context)
+        inputs = []
+        for child, inherited in zip(children(node), contexts, strict=False):
+            inputs.append((yield visit(child, inherited)))
+        return settled(with_children(node, inputs))
+
+    return unwind(visit(node, context))
 
 
 def settled(node: Node) -> Node:

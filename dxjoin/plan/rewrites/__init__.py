@@ -1,0 +1,56 @@
+"""Rewrites of the logical plan: one rule in each file, run in the order of `RULES`.
+
+A rule returns a plan with the same rows, and the same columns in the same order. None lets an
+expression that can fail see a row that it would not have seen as written.
+"""
+
+from dataclasses import replace
+
+from dxjoin.plan.logical import Node, Shared
+from dxjoin.plan.rewrites.compute_keys import compute_keys
+from dxjoin.plan.rewrites.copy_comparisons import copy_comparisons
+from dxjoin.plan.rewrites.drop_sorts import drop_sorts
+from dxjoin.plan.rewrites.extract_keys import extract_keys
+from dxjoin.plan.rewrites.factor_ors import factor_ors
+from dxjoin.plan.rewrites.gather_joins import gather_joins
+from dxjoin.plan.rewrites.merge_projects import merge_projects
+from dxjoin.plan.rewrites.prune_columns import prune_columns
+from dxjoin.plan.rewrites.push_filters import push_filters
+from dxjoin.plan.rewrites.push_limits import push_limits
+from dxjoin.plan.rewrites.simplify_outer_joins import simplify_outer_joins
+from dxjoin.plan.rewrites.split_aggregates import split_aggregates
+from dxjoin.plan.traverse import transform
+
+RULES = (
+    factor_ors,
+    compute_keys,
+    simplify_outer_joins,
+    push_filters,
+    split_aggregates,
+    extract_keys,
+    gather_joins,
+    copy_comparisons,
+    drop_sorts,
+    prune_columns,
+    push_limits,
+    merge_projects,
+)
+
+
+def rewrite(node: Node) -> Node:
+    """The plan after every rule. Each Shared plan is rewritten on its own, once."""
+    shared: dict[str, Node] = {}
+
+    def enter_shared(node: Node) -> Node:
+        if not isinstance(node, Shared):
+            return node
+        if node.token not in shared:
+            shared[node.token] = apply_rules(node.plan)
+        return replace(node, plan=shared[node.token])
+
+    def apply_rules(node: Node) -> Node:
+        for rule in RULES:
+            node = rule(node)
+        return transform(node, enter_shared)
+
+    return apply_rules(node)

@@ -1,0 +1,79 @@
+"""Where each column and index level of a merge's result comes from.
+
+pandas has many rules for this: suffixes, keys that merge, which index survives. Rather than repeat
+them, merge two tiny frames whose values say which field they are, and read the answer.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from dask.dataframe.utils import make_meta, meta_nonempty
+
+from dxjoin.errors import OptionError
+from dxjoin.merging.arguments import Side, fields, key_arguments
+
+_ROW_KIND = "dxjoin row kind"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The field of each side that a result field shows. A merged key has both."""
+
+    left: int | None
+    right: int | None
+
+
+@dataclass(frozen=True)
+class Layout:
+    meta: pd.DataFrame
+    origins: tuple[Origin, ...]
+    """One for each field of `meta`. The indicator, and an index that counts rows, have no side."""
+
+
+def find_layout(left: Side, right: Side, how: str, suffixes: Any, indicator: bool | str) -> Layout:
+    arguments = key_arguments(left, right) | {"how": how, "suffixes": suffixes}
+    left_values, right_values = _probe_values(left, right)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            examples = meta_nonempty(left.meta), meta_nonempty(right.meta)
+            meta = make_meta(pd.merge(*examples, indicator=indicator, **arguments))
+        probes = _probe(left, left_values), _probe(right, right_values)
+        probed = pd.merge(*probes, indicator=_ROW_KIND, **arguments)
+    except (ValueError, TypeError) as error:
+        raise OptionError(f"These frames cannot be merged: {error}") from None
+    kinds = list(probed.iloc[:, -1])
+    if kinds.count("both") != 1:
+        raise OptionError("The two indexes have different levels. Call reset_index() and use on=.")
+
+    def source(shown: pd.Series, values: list[list[int]], alone: str) -> int | None:
+        value = shown.iloc[kinds.index(alone if alone in kinds else "both")]
+        return next((i for i, own in enumerate(values) if pd.notna(value) and value in own), None)
+
+    origins = tuple(
+        Origin(source(shown, left_values, "left_only"), source(shown, right_values, "right_only"))
+        for shown in fields(probed if indicator else probed.iloc[:, :-1])
+    )
+    return Layout(meta, origins)
+
+
+def _probe_values(left: Side, right: Side) -> tuple[list[list[int]], list[list[int]]]:
+    """Two values for each field, all different, except that the first rows' keys match."""
+    numbers = iter(range(10, 2**31))
+    left_values, right_values = (
+        [[next(numbers), next(numbers)] for _ in fields(side.meta)] for side in (left, right)
+    )
+    for left_key, right_key in zip(left.keys(), right.keys(), strict=True):
+        taken = right_values[right_key][0]
+        for values in left_values + right_values:
+            values[0] = left_values[left_key][0] if values[0] == taken else values[0]
+    return left_values, right_values
+
+
+def _probe(side: Side, values: list[list[int]]) -> pd.DataFrame:
+    width, names = len(side.meta.columns), side.meta.index.names
+    index = pd.MultiIndex.from_arrays(values[width:], names=names)
+    probe = pd.DataFrame(dict(enumerate(values[:width])), index=range(2))
+    probe.index = index if len(names) > 1 else index.get_level_values(0)
+    return probe.set_axis(side.meta.columns, axis="columns")

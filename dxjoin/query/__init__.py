@@ -1,0 +1,10 @@
+"""What users call: `scan`, `sql`, `chain` and `concat` make a `Query`, whose methods make others.
+
+Each call binds at once, so a wrong name or type is reported by the call that has it. `joining`,
+`stacking` and `columns` do that binding, from relations to relations.
+"""
+
+from dxjoin.query.query import Grouped, Query, scan
+from dxjoin.query.tables import chain, concat, sql
+
+__all__ = ["Grouped", "Query", "chain", "concat", "scan", "sql"]
