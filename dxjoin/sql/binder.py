@@ -61,7 +61,7 @@ class Binder:
     """
 
     scopes: tuple[Relation, ...]
-    aliases: Mapping[str, Callable[["Binder"], Expr]] = field(default_factory=dict)
+    aliases: Mapping[str, Expr] = field(default_factory=dict)
     grouping: Grouping | None = None
     grouped: bool = False
     subquery: SubqueryBinder | None = None
@@ -133,7 +133,7 @@ class Binder:
         if table is None and (alias := self.aliases.get(name.lower())):
             keys = self.grouping.keys if self.grouping else ()
             if found is None or (self.grouped and found.column not in keys):
-                return alias(self)
+                return alias
         for scope in self.scopes[1:]:
             found = found or scope.find(name, table)
         if found is None:

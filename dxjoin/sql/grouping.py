@@ -40,7 +40,7 @@ class Grouping:
             raise ungrouped(value)
         return value
 
-    def over(self, plan: Node, resolve: Callable[[Expr], Expr] = lambda value: value) -> Node:
+    def over(self, plan: Node, resolve: Callable[[Expr], Expr] = lambda value: value) -> Aggregate:
         """The Aggregate. `resolve` restates a key or an argument over the plan's columns."""
         plan = extended(plan, ((column, resolve(value)) for value, column in self.keys.items()))
         calls = tuple(

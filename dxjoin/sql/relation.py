@@ -6,7 +6,7 @@ from functools import cached_property
 
 from dxjoin.errors import QueryError, suggest
 from dxjoin.expr.tree import Column, Expr
-from dxjoin.plan.logical import Node, Project
+from dxjoin.plan.logical import Node, Project, Union
 from dxjoin.plan.traverse import fresh, settled
 
 Item = tuple[str, Expr]
@@ -120,3 +120,7 @@ class Relation:
 
 def _belongs(field: Field, table: str) -> bool:
     return field.table is not None and field.table.lower() == table.lower()
+
+
+NO_TABLE = Relation(Union((), ()), ())
+"""The scope of an expression that must be a constant."""

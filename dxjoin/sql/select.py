@@ -1,0 +1,197 @@
+"""One SELECT: its clauses, bound in the order in which they apply."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from dxjoin import types
+from dxjoin.errors import QueryError
+from dxjoin.expr import literal, show
+from dxjoin.expr.parse import Syntax, allow, bare, refuse, written
+from dxjoin.expr.tree import Column, Expr, Literal, columns_of
+from dxjoin.plan.derive import column_for, extended
+from dxjoin.plan.logical import Limit, Node, Sort, SortKey
+from dxjoin.sql.binder import Binder
+from dxjoin.sql.expressions import select_items
+from dxjoin.sql.grouping import Grouping
+from dxjoin.sql.naming import unique_names
+from dxjoin.sql.relation import NO_TABLE, Item, Relation
+from dxjoin.sql.subqueries import Subqueries
+from dxjoin.sql.tables import FromClause, constant_rows
+
+ENDING = ("order", "limit", "offset")
+"""The clauses that any query may end with."""
+
+Order = list[tuple[Expr, Syntax]]
+"""The values to sort by, each with the syntax that gives its direction."""
+
+
+def bind_select(node: Syntax, tables: FromClause) -> Relation:
+    clauses = ("with_", "distinct", "expressions", "from_", "joins", "where", "group", "having")
+    allow(node, *clauses, *ENDING)
+    source = _source(node, tables)
+    grouping, subqueries = Grouping(), Subqueries(tables.query)
+    aliases: dict[str, Expr] = {}
+    binder = Binder((source, *tables.outer), aliases, grouping, subquery=subqueries.bind)
+
+    items: list[Item] = []
+    for item in node.expressions:
+        items += select_items(item, binder)
+        if isinstance(item, exp.Alias):
+            aliases[item.alias.lower()] = items[-1][1]
+    if not items:
+        raise QueryError("The query selects no columns.")
+
+    plan = source.plan
+    if where := node.args.get("where"):
+        predicate = replace(binder, grouping=None).predicate(where.this)
+        if grouping.has_aggregate(predicate):
+            raise QueryError(f"WHERE cannot use an aggregate, as in {show(predicate)}. Use HAVING.")
+        plan = subqueries.filter(plan, predicate)
+
+    group, having = node.args.get("group"), node.args.get("having")
+    for key in _group_keys(group, items, binder) if group else ():
+        grouping.add_key(key)
+    grouped = bool((group and not group.args.get("all")) or having or grouping.keys)
+    binder = replace(binder, grouped=grouped or bool(grouping.calls))
+    kept = having and binder.predicate(having.this)
+    order = _order(node, items, binder)
+
+    values = [value for _, value in items] + [value for value, _ in order]
+    if grouped or grouping.calls:
+        inputs = set(plan.columns)
+        plan = _aggregated(plan, grouping, subqueries)
+        subqueries.hidden = inputs.difference(plan.columns)
+        values = [grouping.lift(value, inputs) for value in values]
+        if kept:
+            plan = subqueries.filter(plan, grouping.lift(kept, inputs))
+    plan, values = subqueries.resolve(plan, values)
+    if distinct := node.args.get("distinct"):
+        if distinct.args.get("on"):
+            refuse("DISTINCT ON", distinct)
+        plan, values = _distinct(plan, values, len(items))
+    items = [(name, value) for (name, _), value in zip(items, values, strict=False)]
+    order = [(value, how) for (_, how), value in zip(order, values[len(items) :], strict=True)]
+    return _ended(node, plan, items, order)
+
+
+def bind_ending(node: Syntax, result: Relation) -> Relation:
+    """The ORDER BY and LIMIT of a union, or of a query in parentheses."""
+    items: list[Item] = [(field.name, field.column) for field in result.visible]
+    return _ended(node, result.plan, items, _order(node, items, Binder((result,))))
+
+
+def _source(node: Syntax, tables: FromClause) -> Relation:
+    if clause := node.args.get("from_"):
+        return tables.bind(clause.this, node.args.get("joins") or ())
+    if node.args.get("joins"):
+        raise QueryError("A JOIN needs a FROM before it.")
+    return Relation(constant_rows([[literal(0)]]).plan, ())
+
+
+def _by_position(node: Syntax, items: Sequence[Item], clause: str) -> Expr | None:
+    if not node.is_int:
+        return None
+    if not 1 <= (position := node.to_py()) <= len(items):
+        raise QueryError(f"{clause} {position} is not between 1 and {len(items)}, the columns.")
+    return items[position - 1][1]
+
+
+def _group_keys(group: Syntax, items: Sequence[Item], binder: Binder) -> list[Expr]:
+    allow(group, "expressions", "all")
+    grouping = binder.grouping
+    assert grouping is not None
+    if group.args.get("all") and not group.expressions:
+        plain = [value for _, value in items if not grouping.has_aggregate(value)]
+        return [value for value in plain if not isinstance(value, Literal)]
+    binder = replace(binder, grouping=None)
+    return [
+        _by_position(bare(key), items, "GROUP BY") or binder.bind(key)
+        for listed in group.expressions
+        for key in (listed.expressions if isinstance(listed, exp.Tuple) else [listed])
+    ]
+
+
+def _aggregated(plan: Node, grouping: Grouping, subqueries: Subqueries) -> Node:
+    if any(isinstance(key, Column) and key not in plan.columns for key in grouping.keys):
+        refuse("Grouping by a column of an enclosing query")
+    read = [*grouping.keys, *(call.arg for call in grouping.calls if call.arg)]
+    plan, resolved = subqueries.resolve(plan, read)
+    return grouping.over(plan, dict(zip(read, resolved, strict=True)).__getitem__)
+
+
+def _distinct(plan: Node, values: Sequence[Expr], selected: int) -> tuple[Node, list[Expr]]:
+    """Distinct rows of the first `selected` values. The rest, to sort by, must follow from them."""
+    grouping, inputs = Grouping(), set(plan.columns)
+    for value in values[:selected]:
+        outer = isinstance(value, Column) and value not in inputs
+        if not outer and (columns_of(value) or not grouping.keys):
+            grouping.add_key(value)
+    if not grouping.keys:
+        grouping.add_key(literal(0))
+    try:
+        return grouping.over(plan), [grouping.lift(value, inputs) for value in values]
+    except QueryError:
+        raise QueryError("With DISTINCT, ORDER BY can use only what is selected.") from None
+
+
+def _order(node: Syntax, items: Sequence[Item], binder: Binder) -> Order:
+    if not (clause := node.args.get("order")):
+        return []
+    allow(clause, "expressions")
+    by_name = {name.lower(): value for name, value in reversed(items)}
+    by_name |= binder.aliases
+    exact = dict(reversed(items))
+    order: Order = []
+    for ordered in clause.expressions:
+        allow(ordered, "this", "desc", "nulls_first")
+        key = bare(ordered.this)
+        if isinstance(key, exp.Var | exp.Star) and key.name.upper() in ("ALL", "*"):
+            order += [(value, ordered) for _, value in items]
+        elif isinstance(key, exp.Column) and not key.table and key.name.lower() in by_name:
+            cased = len({name for name in exact if name.lower() == key.name.lower()}) > 1
+            order.append(((cased and exact.get(key.name)) or by_name[key.name.lower()], ordered))
+        elif isinstance(key, exp.Literal) and not key.is_int:
+            raise QueryError(f"ORDER BY {written(key)} is a constant. Put a name in double quotes.")
+        else:
+            order.append((_by_position(key, items, "ORDER BY") or binder.bind(key), ordered))
+    return order
+
+
+def _ended(node: Syntax, plan: Node, items: Sequence[Item], order: Order) -> Relation:
+    keys: dict[Expr, SortKey] = {}
+    for value, how in order:
+        if value not in keys and not set(plan.columns).isdisjoint(columns_of(value)):
+            descending, nulls_first = bool(how.args.get("desc")), how.args.get("nulls_first")
+            keys[value] = SortKey(column_for(value), descending, not nulls_first)
+    if keys:
+        plan = extended(plan, ((key.column, value) for value, key in keys.items()))
+        plan = Sort(plan, tuple(keys.values()))
+    count, offset = (_row_count(node.args.get(clause)) for clause in ("limit", "offset"))
+    if count is not None or offset:
+        plan = Limit(plan, count, offset or 0)
+    values = (keys[value].column if value in keys else value for _, value in items)
+    names = unique_names(name for name, _ in items)
+    return Relation(plan, ()).projected(list(zip(names, values, strict=True)))
+
+
+def _row_count(clause: Syntax) -> int | None:
+    if clause is None:
+        return None
+    if isinstance(clause, exp.Fetch):
+        allow(clause, "direction", "count", "limit_options")
+        amount = clause.args.get("count") or exp.Literal.number(1)
+    else:
+        allow(clause, "expression", "limit_options")
+        amount = clause.expression
+    if options := clause.args.get("limit_options"):
+        allow(options, "rows")
+    if amount is None or written(amount).upper() == "ALL":
+        return None
+    value = Binder((NO_TABLE,)).bind(amount)
+    if isinstance(value, Literal) and value.value is None:
+        return None
+    if not (isinstance(value, Literal) and types.is_integer(value.type) and value.value >= 0):
+        raise QueryError(f"{written(clause).strip()} needs a whole number that is not negative.")
+    return value.value
