@@ -1,0 +1,1 @@
+"""Logical plan -> physical plan: estimates, filter transfers, join order and methods."""

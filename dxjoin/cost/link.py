@@ -1,0 +1,133 @@
+"""How one table's rows match another's, as far as their samples tell."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dxjoin.cost.profile import Profile
+from dxjoin.cost.sample import Sample, tickets_of
+from dxjoin.expr.tree import Column
+from dxjoin.kernels.keys import KeyColumns
+
+Weights = np.ndarray | float
+"""A number for each row of a sample, or one number for them all."""
+
+_TRUSTED_HITS = 10
+_HEAVY_IN_SAMPLE = 3
+_PRIOR_PAIRS = 2
+
+
+@dataclass(frozen=True)
+class End:
+    profile: Profile
+    columns: tuple[Column, ...]
+    nulls_equal: tuple[bool, ...]
+
+    @property
+    def keys(self) -> KeyColumns:
+        return KeyColumns(tuple(column.id for column in self.columns), self.nulls_equal)
+
+    @property
+    def sample(self) -> Sample | None:
+        sample = self.profile.sample
+        return sample if sample and sample.frame.height and sample.has(self.keys.names) else None
+
+    @property
+    def distinct(self) -> float:
+        return max(self.profile.distinct(self.columns), 1)
+
+
+@dataclass(frozen=True)
+class _Alignment:
+    groups: np.ndarray
+    """Each source row's group."""
+    scales: np.ndarray
+    """How many rows each source row stands for, or 0 if its key is too rare to say."""
+    found: np.ndarray
+    """Each target row's group; one past the last if it has none."""
+    unknown: np.ndarray | None
+    """Target rows whose partners the source's sample would not show."""
+    fanout: float
+    """The mean number of partners of such a row."""
+
+
+class Link:
+    """For each row of the target's sample, the weight of its partners in the source table.
+
+    That is exact where the source's sample holds all of a key's rows, and scaled up for heavy
+    keys. Other rows get the average, from the textbook formula corrected by the pairs seen.
+    """
+
+    def __init__(self, source: End, target: End) -> None:
+        self.source, self.target = source, target
+
+    def partners(self, weights: Weights, at_most_one: bool = False) -> Weights:
+        """Sum the source rows' weights, or with `at_most_one` give the chance of any partner."""
+        aligned = self._aligned
+        average = aligned.fanout if aligned else self._prior
+        if at_most_one:
+            average = min(average * self.source.distinct / max(self.source.profile.rows, 1), 1)
+        average *= mean(weights)
+        if aligned is None or not aligned.scales.any():
+            return average
+        sums = np.bincount(aligned.groups, aligned.scales * weights, len(aligned.groups) + 1)
+        message = (np.minimum(sums, 1) if at_most_one else sums).take(aligned.found)
+        return message if aligned.unknown is None else np.where(aligned.unknown, average, message)
+
+    @cached_property
+    def selectivity(self) -> float:
+        """The share of all pairs of rows that match."""
+        return mean(self.partners(1.0)) / max(self.source.profile.rows, 1e-9)
+
+    @cached_property
+    def _prior(self) -> float:
+        """Partners a row, if the side with fewer keys finds them all among the other's."""
+        ends = (self.source, self.target)
+        owners = [e.profile.unfiltered for e in ends if e.profile.is_unique(e.columns)]
+        domain = max(self.source.distinct, self.target.distinct, min(owners, default=1))
+        return self.source.profile.rows / domain
+
+    @cached_property
+    def _aligned(self) -> _Alignment | None:
+        source, target = self.source.sample, self.target.sample
+        if source is None or target is None:
+            return None
+        clustered = source.clustered(self.source.columns[0].id)
+        if clustered and target.clustered(self.target.columns[0].id):
+            return None  # Runs from two sorted files meet only by luck.
+        index, valid = source.index(self.source.keys)
+        target_index, target_valid = target.index(self.target.keys)
+        groups, size = index.groups, len(index.groups)
+        present = np.ones(size) if valid is None else valid.astype(np.float64)
+        counts = np.bincount(groups, present, size + 1)
+        found = index.find(target_index.words).astype(np.int64)
+        found[found < 0] = size
+        if target_valid is not None:
+            found[~target_valid] = size
+        pairs = counts.take(found)
+        everyone = np.ones(len(found), np.bool_)
+        if source.share == 1:
+            if target.share == 1 or np.count_nonzero(pairs) >= _TRUSTED_HITS:
+                return _Alignment(groups, present, found, None, 0.0)
+            scales, unknown, witnesses, coverage = np.zeros(size), everyone, everyone, 1.0
+        elif self.source.keys.names == (source.key,):
+            scales = present * np.where(source.by_row, 1 / source.share, 1)
+            heavy = np.bincount(groups, source.by_row, size + 1).take(found) > 0
+            shown = tickets_of(target_index.words) < source.share
+            unknown, witnesses, coverage = ~(heavy | shown), shown & ~heavy, 1.0
+        else:
+            heavy = counts >= (np.inf if clustered else _HEAVY_IN_SAMPLE)
+            scales, unknown = present * heavy.take(groups) / source.share, ~heavy.take(found)
+            # One popular target key would decide the average by being in the sample or not.
+            popular = np.bincount(target_index.groups).take(target_index.groups) > _TRUSTED_HITS
+            witnesses, coverage = unknown & ~popular, source.share
+        rare = 1 - float(scales[scales > 1].sum()) * source.share / size
+        prior = self._prior * max(rare, 0)
+        expected = prior * np.count_nonzero(witnesses) * coverage
+        fanout = prior * (pairs[witnesses].sum() + _PRIOR_PAIRS) / (expected + _PRIOR_PAIRS)
+        return _Alignment(groups, scales, found, unknown, float(fanout))
+
+
+def mean(weights: Weights) -> float:
+    return float(weights.mean()) if isinstance(weights, np.ndarray) else weights

@@ -1,0 +1,139 @@
+"""Samples of a table's key columns: how a task draws one, and what can be read from it.
+
+A table that is cheap to read is read whole, and thinned by the hash of a join key: two tables then
+keep the same keys, so their samples join. Keys with many rows would make such a sample all or
+nothing, so their rows are drawn one by one. A larger table gives runs of rows from random places.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from dxjoin.kernels.index import WordIndex
+from dxjoin.kernels.keys import KeyColumns
+from dxjoin.kernels.partition import hash_buckets
+from dxjoin.kernels.rows import Rows, compact, stack
+
+_STEPS = 2**30
+_HEAVY_ROWS = 4
+"""A key is heavy if a sample of single rows is expected to hold this many of its rows."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The rows of one batch whose ticket, a number in [0, 1), is below `share`."""
+
+    frame: pl.DataFrame
+    tickets: np.ndarray
+    by_row: np.ndarray
+    share: float
+    passed: int
+
+
+def tickets_of(words: np.ndarray) -> np.ndarray:
+    return hash_buckets(words, _STEPS, salt=3) / _STEPS
+
+
+def draw(
+    rows: Rows, names: Sequence[str], key: str | None, quota: float, seed: Sequence[int]
+) -> Draw:
+    """Keep about `quota` rows: by the hash of `key`, or with none, at random."""
+    share = min(quota / max(rows.height, 1), 1.0)
+    tickets = np.random.default_rng(seed).random(rows.height)
+    by_row = np.ones(rows.height, np.bool_)
+    if key is not None and rows.height:
+        words = KeyColumns.grouping((key,)).encode(rows).values
+        groups = WordIndex(words).groups
+        by_row = np.bincount(groups)[groups] * share >= _HEAVY_ROWS
+        tickets = np.where(by_row, tickets, tickets_of(words))
+    kept = tickets < share
+    frame = rows.where(kept).frame(names)
+    return Draw(
+        compact(frame) if share < 1 else frame, tickets[kept], by_row[kept], share, rows.height
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    frame: pl.DataFrame
+    share: float
+    """Each row's chance of being here. At 1 the sample is the table."""
+    key: str | None
+    """The column by whose hash rows were kept, except those flagged `by_row`."""
+    by_row: np.ndarray
+    runs: np.ndarray | None
+    """For a sample made of runs of neighbouring rows, each row's run."""
+    _indexes: dict[KeyColumns, tuple[WordIndex, np.ndarray | None]] = field(
+        default_factory=dict, init=False
+    )
+
+    @classmethod
+    def of(cls, draws: Sequence[Draw], read_share: float, key: str | None) -> "Sample":
+        """Thin the draws to one share. `read_share` of the table's rows went into them."""
+        share = min(part.share for part in draws)
+        kept = np.concatenate([part.tickets for part in draws]) < share
+        runs = np.repeat(np.arange(len(draws)), [part.frame.height for part in draws])
+        return cls(
+            stack([part.frame for part in draws]),
+            share * read_share,
+            key if share < 1 else None,
+            np.concatenate([part.by_row for part in draws]),
+            runs if read_share < 1 else None,
+        ).where(kept)
+
+    def where(self, kept: np.ndarray) -> "Sample":
+        if kept.all():
+            return self
+        return replace(
+            self,
+            frame=Rows.of(self.frame).where(kept).frame(self.frame.columns),
+            by_row=self.by_row[kept],
+            runs=None if self.runs is None else self.runs[kept],
+        )
+
+    def has(self, names: Iterable[str]) -> bool:
+        return all(name in self.frame for name in names)
+
+    def index(self, keys: KeyColumns) -> tuple[WordIndex, np.ndarray | None]:
+        """The rows' keys, indexed, and which rows can match."""
+        if keys not in self._indexes:
+            words = keys.encode(Rows.of(self.frame))
+            self._indexes[keys] = WordIndex(words.values), words.valid
+        return self._indexes[keys]
+
+    def clustered(self, name: str) -> bool:
+        """Whether runs hold separate ranges of this column, as they do in a sorted file."""
+        series = self.frame[name]
+        if self.runs is None or series.dtype.is_nested() or series.dtype == pl.Null:
+            return False
+        edges = np.flatnonzero(np.diff(self.runs, prepend=-1, append=-1))
+        runs = [series[a:b] for a, b in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True)]
+        ranges = [(run.min(), run.max()) for run in map(pl.Series.to_physical, runs) if run.count()]
+        return len(ranges) < 2 or max(r[0] for r in ranges) > min(r[1] for r in ranges)  # type: ignore[type-var, operator]
+
+    def distinct(self, keys: KeyColumns) -> float:
+        """The number of distinct keys in the whole table."""
+        index, valid = self.index(keys)
+        counted = np.ones(self.frame.height, np.bool_) if valid is None else valid.copy()
+        if keys.names == (self.key,):
+            firsts = counted & (index.groups == np.arange(len(counted)))
+            return float((firsts & self.by_row).sum() + (firsts & ~self.by_row).sum() / self.share)
+        if self.runs is not None:
+            # Equal neighbours were drawn together, so they are one observation.
+            counted[1:] &= index.words[1:] != index.words[:-1]
+        return scale_up(np.bincount(index.groups[counted]), self.share)
+
+
+def scale_up(counts: np.ndarray, share: float) -> float:
+    """Haas and Stokes' first-order jackknife on the rare keys, plus the frequent ones as seen.
+
+    Left in, a few frequent keys would hide how many rare ones the sample missed.
+    """
+    counts = counts[counts > 0]
+    rare = counts[counts <= max(10, 3 * np.median(counts))] if len(counts) else counts
+    if not len(rare):
+        return float(len(counts))
+    once = np.count_nonzero(rare == 1)
+    return float(len(counts) - len(rare) + len(rare) / (1 - (1 - share) * once / rare.sum()))

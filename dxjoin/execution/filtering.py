@@ -1,0 +1,98 @@
+"""The stage that makes a filter from a table's keys."""
+
+import itertools
+import math
+
+from dask.utils import format_bytes
+
+from dxjoin import types
+from dxjoin.cost.profile import Profile
+from dxjoin.errors import TooLargeError
+from dxjoin.execution.stages import StageRunner, new_id
+from dxjoin.io.source import KeyRanges
+from dxjoin.kernels.filters import Bitmap, BlockedBloom, KeyFilter, PyBloom, merge_ranges
+from dxjoin.kernels.keys import KeyColumns
+from dxjoin.lowering.filtering import FillFilter, MergeFilters, RowFilter
+from dxjoin.lowering.parts import Nothing
+from dxjoin.lowering.stage import Dataset, Ending, Outcome, Recipe, Several
+from dxjoin.lowering.stream import FromParts, Placed, Stream
+from dxjoin.plan.physical import Transfer
+
+_CACHED_BITMAP_WORDS = 2**20
+_MOST_PARTS_FETCHED = 4
+
+
+class FilterMaker:
+    def __init__(self, stages: StageRunner) -> None:
+        self._stages = stages
+
+    def make(
+        self, stream: Stream, transfer: Transfer, profile: Profile, rows: float, forced: bool
+    ) -> RowFilter | None:
+        """The filter for the target, or None if it would not fit and was not asked for."""
+        stages, label = self._stages, transfer.source.label
+        column, nulls_equal = transfer.keys[0].left, tuple(k.nulls_equal for k in transfer.keys)
+        integers = nulls_equal == (False,) and types.fits_int64(column.type) and not forced
+        rows = stream.origin.rows if stream.held else min(1.1 * rows + 1000, stream.origin.rows)
+        kind = self._kind(
+            max(math.ceil(rows), 1), profile.facts[column].bounds if integers else None
+        )
+        if 8 * kind.words > stages.budget.broadcast:
+            if not forced:
+                return None
+            raise TooLargeError(
+                f"The Bloom filter of {label} takes {format_bytes(8 * kind.words)}, over the "
+                f"broadcast_limit of {format_bytes(stages.budget.broadcast)}. Raise the limit or "
+                "false_positive_rate, or use method 'auto'."
+            )
+        keys = KeyColumns(tuple(key.left.id for key in transfer.keys), nulls_equal)
+        fill = FillFilter(new_id(), keys, kind, integers)
+        placed = self._one_per_thread(stages.parts(stream, keys.names))
+        dataset, outcomes = self._run(f"filter_{label}", stream, placed, fill, fill.dataset)
+        if len(placed) > _MOST_PARTS_FETCHED and stages.runner.workers > 1:
+            merge = MergeFilters(new_id(), dataset.id, kind.words)
+            parts = Stream(FromParts([]), (), datasets=(dataset,))
+            dataset, _ = self._run(
+                f"merge_{label}", parts, [(Nothing(), None)], merge, merge.dataset
+            )
+        ranges = merge_ranges([outcome.value.ranges for outcome in outcomes])
+        return RowFilter(
+            dataset,
+            kind,
+            tuple(key.right for key in transfer.keys),
+            nulls_equal,
+            KeyRanges(ranges[:, 0], ranges[:, 1]) if integers else None,
+            label,
+            optional=not forced,
+        )
+
+    def _kind(self, capacity: int, bounds: tuple[int, int] | None) -> KeyFilter:
+        options = self._stages.options
+        if options.bloom_filter == "pybloom":
+            return PyBloom(capacity, options.false_positive_rate)
+        bloom = BlockedBloom(capacity, options.false_positive_rate)
+        if bounds is None:
+            return bloom
+        bitmap = Bitmap(bounds[0], bounds[1] - bounds[0] + 1)
+        cached = min(_CACHED_BITMAP_WORDS, self._stages.budget.broadcast // 8)
+        return bitmap if bitmap.words <= max(bloom.words, cached) else bloom
+
+    def _one_per_thread(self, placed: Placed) -> Placed:
+        """Every task fills a filter of the full size, so there should be few."""
+        runner = self._stages.runner
+        grouped: Placed = []
+        by_home = sorted(placed, key=lambda pair: pair[1] or "")
+        for home, run in itertools.groupby(by_home, key=lambda pair: pair[1]):
+            parts = [part for part, _ in run]
+            tasks = min(
+                max(runner.threads // runner.workers, 1) if home else runner.threads, len(parts)
+            )
+            grouped += [(Several(parts[n::tasks]), home) for n in range(tasks)]
+        return grouped
+
+    def _run(
+        self, name: str, stream: Stream, placed: Placed, ending: Ending, id: str
+    ) -> tuple[Dataset, list[Outcome]]:
+        stage = self._stages.stage(stream, ending)
+        outcomes = self._stages.submit(name, stage, placed, counted=False)
+        return self._stages.dataset(id, outcomes, Recipe(stage, [p for p, _ in placed])), outcomes

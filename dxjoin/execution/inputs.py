@@ -1,0 +1,74 @@
+"""Scans as streams. Frames that live outside the workers are brought into the store first."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from dxjoin.execution.runners import Job, OnCluster
+from dxjoin.execution.stages import StageRunner, new_id
+from dxjoin.io.source import Selection, Source
+from dxjoin.lowering.endings import Keep
+from dxjoin.lowering.parts import Converted
+from dxjoin.lowering.stage import Dataset, Outcome, Recipe, Stage
+from dxjoin.lowering.stream import FromSource, Stream
+from dxjoin.lowering.task import QUERY
+from dxjoin.plan.logical import Scan
+
+
+class Inputs:
+    def __init__(self, stages: StageRunner) -> None:
+        self._stages = stages
+        self._sources: dict[int, Source] = {}
+        self._held: dict[Scan, Dataset] = {}
+
+    def source(self, scan: Scan) -> Source:
+        if id(scan.source) not in self._sources:
+            self._sources[id(scan.source)] = scan.source.current()
+        return self._sources[id(scan.source)]
+
+    def held(self, scan: Scan) -> Dataset | None:
+        """The scan's rows in the store, if its source must be read only once."""
+        kind = scan.source.kind
+        if scan not in self._held:
+            if kind == "dask":
+                self._held[scan] = self._computed(scan)
+            elif kind == "frame" and isinstance(self._stages.runner, OnCluster):
+                self._held[scan] = self._stages.keep(f"load_{scan.name}", self._read(scan, QUERY))
+        return self._held.get(scan)
+
+    def stream(self, scan: Scan, node: int) -> Stream:
+        if (dataset := self.held(scan)) is None:
+            return self._read(scan, node)
+        del self._held[scan]
+        return Stream.of(dataset, _names(scan))
+
+    def _read(self, scan: Scan, node: int) -> Stream:
+        source = self.source(scan)
+        self._stages.tally.add(node, "rows_stored", source.rows())
+        width = sum(source.width(name) for _, name in scan.fields)
+        return Stream(FromSource(source, selection_of(scan), node, width), _names(scan))
+
+    def _computed(self, scan: Scan) -> Dataset:
+        """Compute a Dask DataFrame once: its rows may come in another order the next time."""
+        source: Any = self.source(scan)
+        selection, stages = selection_of(scan), self._stages
+        graph, keys = source.graph(selection)
+        part = Converted(source.converter(selection))
+        keep = Keep(new_id(), _names(scan), None)
+        stage = Stage(stages.settings, {}, (), keep)
+        calls = [partial(_convert, part, number) for number in range(len(keys))]
+        outcomes = stages.job(Job(f"load_{scan.name}", calls, stage, graph=graph, inputs=keys))
+        recipe = Recipe(stage, [replace(part, graph=graph, key=key) for key in keys])
+        return stages.dataset(keep.dataset, outcomes, recipe)
+
+
+def selection_of(scan: Scan) -> Selection:
+    return Selection({column.id: name for column, name in scan.fields}, scan.predicate)
+
+
+def _names(scan: Scan) -> tuple[str, ...]:
+    return tuple(column.id for column in scan.columns)
+
+
+def _convert(part: Converted, index: int, stage: Stage, partition: Any) -> Outcome:
+    return stage.run(replace(part, partition=partition), index)

@@ -1,0 +1,206 @@
+"""The stages that join methods are made of."""
+
+import math
+from dataclasses import replace
+from typing import Protocol
+
+from dask.utils import format_bytes
+
+from dxjoin.cost.model import Size
+from dxjoin.cost.profile import Profile
+from dxjoin.errors import TooLargeError
+from dxjoin.execution.filtering import FilterMaker
+from dxjoin.execution.stages import StageRunner, new_id
+from dxjoin.joins import Shuffle
+from dxjoin.kernels.keys import KeyColumns
+from dxjoin.lowering.buckets import ROW_BYTES, bucket_bytes, join_parts, join_work
+from dxjoin.lowering.endings import ByHash
+from dxjoin.lowering.filtering import RowFilter
+from dxjoin.lowering.joining import Joining, Probe, ProbeBuckets, key_columns
+from dxjoin.lowering.stage import Dataset, Part, Piped, Several, Stored
+from dxjoin.lowering.stream import Bucketing, FromParts, FromSource, Placed, Stream
+from dxjoin.plan.logical import Key
+from dxjoin.plan.physical import Choice, HashJoin, Node, Side, Transfer, other, preserves
+
+_HOT = 1.5
+"""A bucket with this many tasks' worth of work is divided."""
+
+
+class Results(Protocol):
+    """The streams of a plan's nodes."""
+
+    as_run: dict[int, Node]
+
+    def stream(self, node: Node) -> Stream: ...
+
+    def hold(self, node: Node, by: ByHash | None = None) -> Dataset: ...
+
+    def restrict(self, node: Node, row_filter: RowFilter) -> None: ...
+
+    def profile(self, node: Node) -> Profile: ...
+
+
+class JoinStages:
+    def __init__(self, stages: StageRunner, results: Results) -> None:
+        self._stages, self._results = stages, results
+        self._filters = FilterMaker(stages)
+
+    def transfer(self, transfer: Transfer, rows: float, hold: bool, forced: bool = False) -> None:
+        """Filter the target by the keys of the source, which has about `rows` rows.
+
+        The source is kept for its join if `hold` says so, or if it would be costly to compute
+        again. Otherwise only its keys are read.
+        """
+        results, source = self._results, transfer.source
+        if hold or not results.stream(source).plain:
+            results.hold(source)
+        row_filter = self._filters.make(
+            results.stream(source), transfer, results.profile(source), rows, forced
+        )
+        if row_filter is not None:
+            results.restrict(transfer.target, row_filter)
+
+    def send_filter(self, join: HashJoin, source: Side) -> None:
+        if not join.keys:
+            return
+        sender, target = join.input(source), join.input(other(source))
+        pairs = zip(
+            join.key_columns(source), join.key_columns(other(source)), join.keys, strict=True
+        )
+        keys = tuple(Key(own, theirs, key.nulls_equal) for own, theirs, key in pairs)
+        self._results.stream(target)  # So that the filter goes on its result, not inside it.
+        self.transfer(Transfer(sender, target, keys), sender.rows, False, join.choice.forced)
+
+    def exchange(self, join: HashJoin, side: Side) -> None:
+        self._exchanged(join, side)
+
+    def join_in_place(self, join: HashJoin, build: Side) -> Stream:
+        stages, results, small = self._stages, self._results, join.input(build)
+        stream, limit = results.stream(small), stages.budget.broadcast
+        part: Part
+        if not join.choice.forced and (size := self._rereadable(stream, small)):
+            dataset = stages.dataset(new_id(), [], None)
+            placed = stages.parts(stream, stream.names)
+            part = Several([Piped(p, stream.steps, n) for n, (p, _) in enumerate(placed)])
+            datasets = (dataset, *stream.datasets)
+        else:
+            dataset = results.hold(small)
+            size, part, datasets = Size(dataset.rows, dataset.width), Stored(dataset.id), (dataset,)
+        if size.table_bytes > limit:
+            excess = (
+                f"{small.label} takes {format_bytes(int(size.table_bytes))} once indexed, over the "
+                f"broadcast_limit of {format_bytes(limit)}"
+            )
+            if join.choice.forced:
+                raise TooLargeError(f"{excess}. Raise the limit, or use method 'auto'.")
+            results.as_run[join.id] = replace(join, choice=Choice(Shuffle(), build, excess, False))
+            return self.join_buckets(join)
+        large = join.input(other(build))
+        if results.stream(large).table_bytes + size.table_bytes > 2 * limit:
+            results.hold(large)  # That frees the tables of the joins before this one.
+        probe = results.stream(large)
+        probe = replace(
+            probe,
+            datasets=(*probe.datasets, *datasets),
+            table_bytes=probe.table_bytes + size.table_bytes,
+        )
+        return self._joined(probe.then(Probe(Joining.of(join, build), dataset.id, part)), join)
+
+    def join_buckets(self, join: HashJoin) -> Stream:
+        stages, build = self._stages, join.choice.build
+        for side in (other(build), build):
+            if (stream := self._without_exchange(join, side)) is not None:
+                return stream
+        small, large = self._exchanged(join, build), self._exchanged(join, other(build))
+        joining = Joining.of(join, build)
+        work = join_work(small, large, joining.spec.pairs)
+        # Input bytes bound a task's memory. Output is streamed, so it only needs spreading.
+        spread = max(stages.task_bytes(work.sum()), work.sum() / (4 * stages.runner.threads))
+        shares = work / spread
+        sizes = bucket_bytes(small) + bucket_bytes(large)
+        ranges = stages.ranges(sizes + (shares > _HOT) * stages.task_bytes(sizes.sum()) * _HOT)
+        placed: Placed = []
+        for first, last in ranges:
+            worth = float(shares[first:last].sum())
+            if stages.options.partition_rows:
+                most = max(side.bucket_rows[first:last].sum() for side in (small, large))
+                worth = min(most / stages.options.partition_rows / 4, 3)
+            count = math.ceil(worth) if worth > _HOT and last == first + 1 else 1
+            parts = join_parts(
+                joining,
+                small,
+                large,
+                (first, last),
+                count,
+                not stages.lazy,
+                stages.settings.analyze,
+            )
+            stages.tally.add(join.id, "hot buckets", int(len(parts) > 1))
+            placed += [(part, None) for part in parts]
+        bucketing = None
+        if len(placed) == len(ranges) and join.how != "full":
+            sides = [s for s in (build, other(build)) if not preserves(join.how, other(s))]
+            key = zip(*(key_columns(join, side).names for side in sides), strict=True)
+            bucketing = Bucketing(tuple(map(frozenset, key)), ranges)
+        origin = FromParts(placed, float(work.sum()))
+        return self._joined(Stream(origin, (), datasets=(small, large), bucketing=bucketing), join)
+
+    def _joined(self, stream: Stream, join: HashJoin) -> Stream:
+        size = join.rows * (self._results.profile(join).width(join.columns) + ROW_BYTES)
+        return replace(
+            stream,
+            names=tuple(column.id for column in join.columns),
+            peak_bytes=max(stream.peak_bytes, size),
+            title=f"join_{join.label}",
+        )
+
+    def _rereadable(self, stream: Stream, node: Node) -> Size | None:
+        """The most that a table can take, if each worker had better read it than be sent it."""
+        origin, stages = stream.origin, self._stages
+        if not (isinstance(origin, FromSource) and stream.plain):
+            return None
+        size = Size(origin.rows, origin.width)
+        unfiltered = node.rows > origin.rows / 2 and not stream.datasets
+        cheaper = stages.task_count(stream) == 1 or (stages.runner.workers > 1 and unfiltered)
+        return size if cheaper and size.table_bytes <= stages.budget.broadcast else None
+
+    def _exchanged(
+        self, join: HashJoin, side: Side, keys: KeyColumns | None = None, count: int = 0
+    ) -> Dataset:
+        results, node = self._results, join.input(side)
+        if not count:
+            theirs = results.stream(join.input(other(side))).held
+            if theirs and theirs.keys == key_columns(join, other(side)):
+                count = len(theirs.bucket_rows)
+            else:
+                sizes = (
+                    n.rows * results.profile(n).width(n.columns) for n in (join.left, join.right)
+                )
+                count = self._stages.bucket_count(sum(sizes))
+        by = ByHash(keys or key_columns(join, side), count, not preserves(join.how, side))
+        held = results.stream(node).held
+        if held and held.keys == by.keys and len(held.bucket_rows) == count:
+            return held
+        return results.hold(node, by)
+
+    def _without_exchange(self, join: HashJoin, side: Side) -> Stream | None:
+        """The join, if this side is in buckets of its key already and the other's buckets fit."""
+        stream = self._results.stream(join.input(side))
+        bucketing, keys = stream.bucketing, key_columns(join, other(side))
+        if not (bucketing and (positions := bucketing.positions(key_columns(join, side).names))):
+            return None
+        subset = KeyColumns(
+            tuple(keys.names[p] for p in positions), tuple(keys.nulls_equal[p] for p in positions)
+        )
+        dataset = self._exchanged(join, other(side), subset, bucketing.count)
+        sizes = bucket_bytes(dataset)
+        if max(sizes[a:b].sum() for a, b in bucketing.ranges) > self._stages.budget.task / 4:
+            return None
+        self._stages.tally.add(join.id, "exchange skipped", 1)
+        step = ProbeBuckets(Joining.of(join, other(side)), dataset.id, bucketing.ranges)
+        stream = replace(
+            stream,
+            datasets=(*stream.datasets, dataset),
+            bucketing=None if preserves(join.how, other(side)) else bucketing,
+        )
+        return self._joined(stream.then(step), join)

@@ -1,0 +1,55 @@
+"""A query's last stage as a Dask DataFrame."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+from dask.task_spec import DataNode, Task, TaskRef
+
+from dxjoin.execution.runners import Job, OnCluster
+from dxjoin.execution.stages import StageRunner
+from dxjoin.lowering import transport
+from dxjoin.lowering.endings import Collect
+from dxjoin.lowering.stage import Part, Stage
+from dxjoin.lowering.stream import Stream
+
+
+def as_dask_frame(
+    stages: StageRunner,
+    stream: Stream,
+    label: str,
+    convert: Callable[[list[pl.DataFrame]], Any],
+    meta: Any,
+) -> Any:
+    import dask.dataframe as dd
+
+    stage = stages.stage(stream, Collect(stream.names, convert))
+    parts = [part for part, _ in stages.parts(stream, stream.names)]
+    keys = Job(
+        stream.title or f"scan_{label}", [_Partition(p, n) for n, p in enumerate(parts)]
+    ).keys()
+    name = keys[0][0]
+    shared = f"dxjoin_stage-{name.rpartition('-')[2]}"
+    graph: dict[Any, Any] = {shared: DataNode(shared, stage)}
+    needs: list[Any] = [TaskRef(shared)]
+    if isinstance(stages.runner, OnCluster) and stream.datasets:
+        # The workers keep the earlier stages' rows while anything depends on the lease.
+        needs.append(stages.runner.leased())
+    for index, (key, part) in enumerate(zip(keys, parts, strict=True)):
+        graph[key] = Task(key, _Partition(part, index), *needs)
+    return dd.from_graph(graph, meta, (None,) * (len(keys) + 1), keys, name.rpartition("-")[0])
+
+
+@dataclass(frozen=True)
+class _Partition:
+    part: Part
+    index: int
+
+    def __call__(self, stage: Stage, lease: object = None) -> Any:
+        try:
+            return stage.run(self.part, self.index).value
+        except transport.Lost:
+            from distributed import Reschedule
+
+            raise Reschedule from None

@@ -1,0 +1,49 @@
+"""A cluster of worker processes on this machine that listens on loopback only."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dask.config
+
+
+@contextmanager
+def local_cluster(
+    workers: int, memory_limit: int | str | None = None, threads: int = 1, dashboard_port: int = 0
+) -> Iterator[Any]:
+    """Yield a Client, which is the current one meanwhile. `memory_limit` is each worker's."""
+    from distributed import Client, LocalCluster
+
+    # Dask caps the threads of other libraries in its workers, but not those of Polars.
+    capped = {"distributed.nanny.pre-spawn-environ.POLARS_MAX_THREADS": threads}
+    with (
+        _environment_restored(),
+        dask.config.set(capped),
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads,
+            memory_limit=memory_limit or "auto",
+            host="127.0.0.1",
+            dashboard_address=f"127.0.0.1:{dashboard_port}",
+            worker_dashboard_address="127.0.0.1:0",
+            silence_logs=logging.ERROR,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def _environment_restored() -> Iterator[None]:
+    """A nanny sets its workers' variables in this process, for any later child to inherit."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in {*dask.config.get("distributed.nanny.pre-spawn-environ"), "POLARS_MAX_THREADS"}:
+            if name in before:
+                os.environ[name] = before[name]
+            else:
+                os.environ.pop(name, None)

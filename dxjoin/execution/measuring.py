@@ -1,0 +1,167 @@
+"""Measuring tables for the planner: footers first, then one stage that samples them all."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from dxjoin.cost.profile import UNKNOWN_SELECTIVITY, Facts, Profile, fixed_width
+from dxjoin.cost.sample import Draw, Sample, draw
+from dxjoin.execution.inputs import Inputs, selection_of
+from dxjoin.execution.runners import Job
+from dxjoin.execution.stages import StageRunner
+from dxjoin.expr.tree import Column
+from dxjoin.io.source import Selection, Split
+from dxjoin.kernels.rows import Rows
+from dxjoin.lowering.endings import Thin
+from dxjoin.lowering.parts import narrowed
+from dxjoin.lowering.stage import Dataset
+from dxjoin.lowering.stream import Stream
+from dxjoin.plan.logical import Scan
+
+_LEAST_ROWS = 32_768
+_LARGEST_TABLE_SAMPLED_IN_PROPORTION = 10_000_000
+_LEAST_READ_BYTES = 16 * 2**20
+_READ_SHARE = 0.02
+"""Key columns are read whole, smallest first, up to this share of what the query reads."""
+
+
+@dataclass(frozen=True)
+class _Request:
+    selection: Selection
+    splits: Sequence[Split]
+    population: int
+    """Rows in the blocks that the filter does not rule out."""
+    names: tuple[str, ...]
+    key: str | None
+    quota: float
+
+    @property
+    def seen(self) -> int:
+        return sum(split.rows for split in self.splits)
+
+
+class Measurer:
+    def __init__(self, stages: StageRunner, inputs: Inputs, sampling: bool) -> None:
+        """Without `sampling`, as when no decision depends on it, only footers are read."""
+        self._stages, self._inputs, self._sampling = stages, inputs, sampling
+
+    def __call__(
+        self, scans: list[Scan], wanted: set[Column], keys: list[Column]
+    ) -> Mapping[Scan, Profile]:
+        profiles, requests = {}, {}
+        for scan in scans:
+            if dataset := self._inputs.held(scan):
+                profiles[scan] = self.held(dataset, scan.columns, scan.name, wanted, None)
+            else:
+                profiles[scan] = self._unsampled(scan)
+        allowance = _READ_SHARE * sum(p.work * p.width(s.columns) for s, p in profiles.items())
+        allowance = max(allowance, _LEAST_READ_BYTES)
+        for scan in sorted(scans, key=lambda scan: profiles[scan].work) if self._sampling else ():
+            names = tuple(column.id for column in scan.columns if column in wanted)
+            if (names or scan.predicate) and not self._inputs.held(scan):
+                selection = narrowed(selection_of(scan), frozenset(names))
+                read = [column for column in scan.columns if column.id in selection.columns]
+                cost = profiles[scan].work * profiles[scan].width(read)
+                whole = cost <= allowance
+                allowance -= cost * whole
+                key = next((key.id for key in keys if key.id in names), None)
+                requests[scan] = self._request(scan, selection, names, key, whole)
+        for scan, draws in self._drawn(requests).items():
+            profiles[scan] = _with_sample(profiles[scan], requests[scan], draws)
+        return profiles
+
+    def held(
+        self,
+        dataset: Dataset,
+        columns: Sequence[Column],
+        label: str,
+        wanted: set[Column],
+        before: Profile | None,
+    ) -> Profile:
+        """The profile of rows that are in the store, and were expected to be like `before`."""
+        widths = {column: fixed_width(column.type) for column in columns}
+        spare = dataset.width - sum(width or 0 for width in widths.values())
+        varying = max(spare / max([*widths.values()].count(None), 1), 16)
+        facts = {
+            column: Facts(width or varying, before.facts[column].bounds if before else None)
+            for column, width in widths.items()
+        }
+        rows, sample = dataset.rows, None
+        names = tuple(column.id for column in columns if column in wanted)
+        if self._sampling and names and rows:
+            draws = self.thinned(f"sample_{label}", dataset, names, self._quota(rows))
+            sample = Sample.of(draws, 1.0, None)
+        unfiltered = max(before.unfiltered, rows) if before else rows
+        return Profile(rows, unfiltered, rows, facts, sample, before.unique if before else None)
+
+    def thinned(
+        self, name: str, dataset: Dataset, names: tuple[str, ...], rows: float
+    ) -> list[Draw]:
+        thin = Thin(names, min(rows / dataset.rows, 1), self._stages.options.seed)
+        drawn = self._stages.run(name, Stream.of(dataset, names), thin)
+        return [one for some in drawn for one in some]
+
+    def _quota(self, rows: float) -> float:
+        options = self._stages.options
+        if options.estimates == "exact":
+            return max(rows, 1)
+        sampled = min(rows, _LARGEST_TABLE_SAMPLED_IN_PROPORTION) * options.sample_fraction
+        return max(sampled, _LEAST_ROWS)
+
+    def _unsampled(self, scan: Scan) -> Profile:
+        source = self._inputs.source(scan)
+        total = source.rows()
+        facts = {c: Facts(source.width(name), source.bounds(name)) for c, name in scan.fields}
+        return Profile(total * (UNKNOWN_SELECTIVITY if scan.predicate else 1), total, total, facts)
+
+    def _request(
+        self, scan: Scan, selection: Selection, names: tuple[str, ...], key: str | None, whole: bool
+    ) -> _Request:
+        source, stages = self._inputs.source(scan), self._stages
+        quota = self._quota(source.rows())
+        splits = source.splits(selection, max(source.rows() // stages.runner.threads + 1, 2**17))
+        population = sum(split.rows for split in splits)
+        if whole or quota >= population:
+            return _Request(selection, splits, population, names, key, quota)
+        splits = source.sample(selection, math.ceil(quota), stages.options.seed)
+        return _Request(selection, splits, population, names, None, math.inf)
+
+    def _drawn(self, requests: Mapping[Scan, _Request]) -> dict[Scan, list[Draw]]:
+        owners, calls = [], []
+        for scan, request in requests.items():
+            bare, seen = replace(request, splits=()), max(request.seen, 1)
+            for split in request.splits:
+                quota = request.quota * max(split.rows / seen, 0.25)
+                owners.append(scan)
+                calls.append(partial(_draw, split, bare, quota, len(calls)))
+        drawn: dict[Scan, list[Draw]] = {scan: [] for scan in requests}
+        if calls:
+            name = "sample_" + "_".join(scan.name for scan in list(requests)[:3])
+            results = self._stages.runner.run(Job(name, calls, self._stages.options.seed))
+            for scan, draws in zip(owners, results, strict=True):
+                drawn[scan] += draws
+        return drawn
+
+
+def _draw(split: Split, request: _Request, quota: float, number: int, seed: int) -> list[Draw]:
+    frames = list(split.read(request.selection))
+    passed = max(sum(frame.height for frame in frames), 1)
+    return [
+        draw(
+            Rows.of(frame),
+            request.names,
+            request.key,
+            quota * frame.height / passed,
+            (seed, number, n),
+        )
+        for n, frame in enumerate(frames)
+        if frame.height
+    ]
+
+
+def _with_sample(profile: Profile, request: _Request, draws: list[Draw]) -> Profile:
+    share = request.seen / request.population if request.population else 1.0
+    passed = sum(part.passed for part in draws) or (0.5 if share < 1 else 0)
+    sample = Sample.of(draws, share, request.key) if draws else None
+    return replace(profile, rows=passed / share if share else profile.rows, sample=sample)

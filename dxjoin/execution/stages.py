@@ -1,0 +1,152 @@
+"""Turning a stream into a stage of tasks, running it, and keeping the books."""
+
+import math
+import uuid
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dxjoin.cost.model import Model
+from dxjoin.execution import constants
+from dxjoin.execution.resources import budget_for
+from dxjoin.execution.runners import Job, Runner
+from dxjoin.lowering.buckets import Ranges, ranges_of
+from dxjoin.lowering.endings import ByHash, ByRange, Keep
+from dxjoin.lowering.stage import Dataset, Ending, Outcome, Part, Recipe, Stage
+from dxjoin.lowering.stream import Placed, Stream
+from dxjoin.lowering.task import QUERY, Settings, Tally
+from dxjoin.options import Options
+
+LEAST_TASK_BYTES = 2 * 2**20
+_BUCKETS = (2**8, 2**14)
+
+
+class StageRunner:
+    def __init__(self, runner: Runner, options: Options, analyze: bool, lazy: bool) -> None:
+        """With `lazy`, the last stage will run later, when no one is there to start over."""
+        self.runner, self.options, self.lazy = runner, options, lazy
+        self.budget = budget_for(runner, options)
+        self.model = Model(
+            runner.workers, runner.threads, self.budget.broadcast, constants.load(runner, options)
+        )
+        self.settings = Settings(
+            runner.query, self.budget, options.scratch_directory, analyze, pl.__version__
+        )
+        self.tally = Tally()
+        self.tasks = self.peak_held_bytes = 0
+        self._held: dict[str, int] = {}
+        self._counted: set[str] = set()
+
+    def task_count(self, stream: Stream) -> int:
+        if self.options.partition_rows:
+            return max(math.ceil(stream.origin.rows / self.options.partition_rows), 1)
+        threads, size = self.runner.threads, stream.origin.bytes
+        busy = min(max(size, stream.peak_bytes) // LEAST_TASK_BYTES, 2 * threads)
+        count = int(max(math.ceil(size / self.budget.batch), busy, 1))
+        return count if count < threads else count + -count % threads
+
+    def parts(self, stream: Stream, names: Sequence[str]) -> Placed:
+        # A remade piece has the same rows, but perhaps in another order, so a lazy result must
+        # not divide pieces by position.
+        return stream.parts(self.task_count(stream), frozenset(names), by_position=not self.lazy)
+
+    def bucket_count(self, size: float) -> int:
+        """Many more buckets than tasks, which then take as many as their real sizes allow."""
+        wanted = min(max(16 * size / self.budget.batch, _BUCKETS[0]), _BUCKETS[1])
+        return self.options.buckets or 1 << math.ceil(math.log2(wanted))
+
+    def task_bytes(self, total: float) -> float:
+        spread = max(total / (2 * self.runner.threads), LEAST_TASK_BYTES)
+        return min(spread, self.budget.batch)
+
+    def ranges(self, sizes: np.ndarray) -> Ranges:
+        if self.options.buckets:
+            return tuple((bucket, bucket + 1) for bucket in range(len(sizes)))
+        return ranges_of(sizes, self.task_bytes(float(sizes.sum())))
+
+    def stage(self, stream: Stream, ending: Ending) -> Stage:
+        return Stage(self.settings, {d.id: d for d in stream.datasets}, stream.steps, ending)
+
+    def run(self, name: str, stream: Stream, ending: Ending, counted: bool = True) -> list[Any]:
+        """Run a stream to its end. Its rows are not `counted` if it will run again."""
+        placed = self.parts(stream, ending.names)
+        outcomes = self.submit(name, self.stage(stream, ending), placed, counted)
+        return [outcome.value for outcome in outcomes]
+
+    def submit(
+        self, name: str, stage: Stage, placed: Placed, counted: bool = True, first: int = 0
+    ) -> list[Outcome]:
+        calls = [partial(_run, part, n) for n, (part, _) in enumerate(placed, first)]
+        return self.job(Job(name, calls, stage, [home for _, home in placed]), counted)
+
+    def job(self, job: Job, counted: bool = True) -> list[Outcome]:
+        outcomes: list[Outcome] = self.runner.run(job)
+        self.tasks += len(outcomes)
+        for outcome in outcomes:
+            for (node, name), amount in outcome.tally.items():
+                if counted or node == QUERY:
+                    self.tally.add(node, name, amount)
+            for work in outcome.once.keys() - self._counted:
+                self._counted.add(work)
+                self.tally.merge(outcome.once[work])
+        return outcomes
+
+    def keep(
+        self, name: str, stream: Stream, by: ByHash | ByRange | None = None, enough: int = 0
+    ) -> Dataset:
+        """Run a stream into the store. With `enough`, stop once that many rows are there."""
+        keep = Keep(new_id(), stream.names, by)
+        stage, placed = self.stage(stream, keep), self.parts(stream, stream.names)
+        outcomes: list[Outcome] = []
+        rows = 0
+        while len(outcomes) < len(placed) and (not enough or rows < enough):
+            done = len(outcomes)
+            wave = placed[done : 4 * done + 1] if enough else placed
+            outcomes += self.submit(name, stage, wave, first=done)
+            rows += sum(int(outcome.value.bucket_rows.sum()) for outcome in outcomes[done:])
+        dataset = self.dataset(keep.dataset, outcomes, Recipe(stage, [p for p, _ in placed]), by)
+        if by is not None:
+            self.tally.add(QUERY, "bytes_shuffled", dataset.bytes)
+        return dataset
+
+    def dataset(
+        self,
+        id: str,
+        outcomes: Sequence[Outcome],
+        recipe: Recipe | None,
+        by: ByHash | ByRange | None = None,
+    ) -> Dataset:
+        """A handle on what those tasks kept. The results last as long as the handle."""
+        heavy = Counter[int]()
+        bucket_rows = np.zeros(by.count if by else 1, np.int64)
+        for outcome in outcomes:
+            heavy.update(outcome.value.heavy)
+            bucket_rows += outcome.value.bucket_rows.astype(np.int64)
+        dataset = Dataset(
+            id,
+            tuple(outcome.home for outcome in outcomes),
+            np.array([outcome.value.bucket_rows.sum() for outcome in outcomes], np.int64),
+            bucket_rows,
+            sum(outcome.value.bytes for outcome in outcomes),
+            by.keys if isinstance(by, ByHash) else None,
+            dict(heavy.most_common(256)),
+            recipe if self.lazy else None,
+        )
+        self._held[id] = dataset.bytes
+        self.peak_held_bytes = max(self.peak_held_bytes, sum(list(self._held.values())))
+        weakref.finalize(dataset, self._held.pop, id)
+        weakref.finalize(dataset, self.runner.drop, id)
+        return dataset
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+def _run(part: Part, index: int, stage: Stage) -> Outcome:
+    return stage.run(part, index)

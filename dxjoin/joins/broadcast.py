@@ -1,0 +1,34 @@
+"""The study's copy join: give every worker the small table, and join the large one in place."""
+
+from dxjoin.cost.model import CACHE_BYTES, Work
+from dxjoin.joins.method import JoinFacts, Result, Stages
+from dxjoin.plan.physical import HashJoin, Side, other
+
+
+class Broadcast:
+    name = "broadcast"
+
+    def allows(self, how: str, build: Side) -> bool:
+        # No task sees all of the other side, so none can tell that a copied row has no partner.
+        return how == "inner" or (
+            how != "full" and build == ("left" if how == "right" else "right")
+        )
+
+    def fits(self, join: JoinFacts, build: Side) -> bool:
+        return join.size(build).table_bytes <= join.model.broadcast_limit
+
+    def work(self, join: JoinFacts, build: Side) -> Work:
+        model, small, large = join.model, join.size(build), join.size(other(build))
+        # Each worker indexes the whole of the small table, on one thread.
+        touched = small.rows + large.rows / model.threads
+        return Work(
+            stages=1,
+            held_bytes=small.bytes,
+            sent_bytes=small.bytes * model.remote_share,
+            hashed_rows=touched + small.rows,
+            missed_rows=touched * max(1 - CACHE_BYTES / max(small.table_bytes, 1), 0),
+            output_rows=join.pairs / model.threads,
+        )
+
+    def run(self, join: HashJoin, stages: Stages[Result]) -> Result:
+        return stages.join_in_place(join, join.choice.build)

@@ -1,0 +1,101 @@
+"""The key encoding: one 64-bit word a row, shared by joins, filters, exchanges and samples.
+
+A single integer, date or time is its own word. Any other key is hashed, so equal words then only
+suggest equal keys, and a join goes on to compare the values.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numba import int64
+
+from dxjoin.kernels.compiled import kernel, mix, reads, writes
+from dxjoin.kernels.rows import Rows
+
+_NULL_WORD = 0x5BD1E9955BD1E995
+_SKETCH_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Words:
+    values: np.ndarray
+    valid: np.ndarray | None
+    """False where a null key matches nothing. None if there is no such row."""
+    exact: bool
+
+    def matchable(self) -> np.ndarray:
+        return self.values if self.valid is None else self.values[self.valid]
+
+
+@dataclass(frozen=True)
+class KeyColumns:
+    """A key's columns, and for each whether null equals null."""
+
+    names: tuple[str, ...]
+    nulls_equal: tuple[bool, ...]
+
+    @classmethod
+    def grouping(cls, names: tuple[str, ...]) -> "KeyColumns":
+        return cls(names, (True,) * len(names))
+
+    def encode(self, rows: Rows) -> Words:
+        if not self.names:
+            return Words(np.zeros(rows.height, np.int64), None, True)
+        columns = [rows.column(name) for name in self.names]
+        values = _words(columns[0])
+        for series in columns[1:]:
+            combined = np.empty(rows.height, np.int64)
+            _combine(values, _words(series), combined)
+            values = combined
+        valid = None
+        for series, nulls_equal in zip(columns, self.nulls_equal, strict=True):
+            if not nulls_equal and series.has_nulls():
+                present = series.is_not_null().to_numpy()
+                valid = present if valid is None else valid & present
+        exact = self.nulls_equal == (False,) and is_own_word(columns[0].dtype)
+        return Words(values, valid, exact)
+
+    def equal(self, rows: Rows, other: "KeyColumns", other_rows: Rows) -> np.ndarray | None:
+        """Whether each pair of rows has equal keys. None if they all have."""
+        same = None
+        for name, other_name in zip(self.names, other.names, strict=True):
+            equal = rows.column(name).eq_missing(other_rows.column(other_name))
+            same = equal if same is None else same & equal
+        return None if same is None or same.all() else same.to_numpy()
+
+
+def is_own_word(dtype: pl.DataType) -> bool:
+    return (dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128)) or dtype.is_temporal()
+
+
+def heavy_words(values: np.ndarray, share: float) -> dict[int, float]:
+    """The words that take at least this share of the rows, with their estimated counts."""
+    if len(values) > _SKETCH_ROWS:
+        seen = values[np.random.default_rng(0).integers(len(values), size=_SKETCH_ROWS)]
+    else:
+        seen = values
+    words, counts = np.unique(seen, return_counts=True)
+    heavy = counts >= max(share * len(seen), 4)
+    weight = len(values) / max(len(seen), 1)
+    return dict(zip(words[heavy].tolist(), (counts[heavy] * weight).tolist(), strict=True))
+
+
+def _words(series: pl.Series) -> np.ndarray:
+    if not is_own_word(series.dtype):
+        # Polars hashes NaN like NaN and -0.0 like 0.0, and alike in every process of one version.
+        return series.hash().to_numpy().view(np.int64)
+    if series.dtype.is_temporal():
+        series = series.to_physical()
+    if series.dtype != pl.UInt64:
+        series = series.cast(pl.Int64)
+    if series.has_nulls():
+        series = series.fill_null(_NULL_WORD)
+    return series.to_numpy().view(np.int64)
+
+
+@kernel(reads(int64), reads(int64), writes(int64))
+def _combine(first: Any, second: Any, out: Any) -> None:
+    for i in range(len(out)):
+        out[i] = np.int64(mix(first[i])) + second[i]

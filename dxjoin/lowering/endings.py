@@ -1,0 +1,143 @@
+"""Where a task's rows go: into the store (Hive's RS), to a sink, or back to the caller."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from dxjoin.cost.sample import Draw, draw
+from dxjoin.io.source import Writer, Written
+from dxjoin.kernels.keys import KeyColumns, heavy_words
+from dxjoin.kernels.partition import Ordering, counting_sort, hash_buckets
+from dxjoin.kernels.rows import Rows, bounded, compact
+from dxjoin.lowering.store import STORE
+from dxjoin.lowering.task import Batches, Task
+
+_HEAVY_SHARE = 0.01
+_MOST_HEAVY_WORDS = 64
+
+
+@dataclass(frozen=True)
+class ByHash:
+    keys: KeyColumns
+    count: int
+    drop_null_keys: bool = False
+    salt: int = 1
+
+    def split(self, rows: Rows, heavy: Counter[int]) -> tuple[Rows, np.ndarray]:
+        words = self.keys.encode(rows)
+        values = words.matchable()
+        heavy.update(heavy_words(values, _HEAVY_SHARE))
+        if words.valid is not None and self.drop_null_keys:
+            return rows.where(words.valid), hash_buckets(values, self.count, self.salt)
+        return rows, hash_buckets(words.values, self.count, self.salt)
+
+
+@dataclass(frozen=True)
+class ByRange:
+    ordering: Ordering
+    bounds: pl.DataFrame
+
+    @property
+    def count(self) -> int:
+        return 2 * self.bounds.height + 1
+
+    def split(self, rows: Rows, heavy: Counter[int]) -> tuple[Rows, np.ndarray]:
+        return rows, self.ordering.buckets(rows.frame(self.ordering.names), self.bounds)
+
+
+def in_buckets(
+    rows: Rows, names: tuple[str, ...], by: ByHash | ByRange | None, heavy: Counter[int], limit: int
+) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+    """Bounded frames in bucket order, each with the offsets of its buckets."""
+    starts = np.array([0, rows.height], np.uint32)
+    if by is not None:
+        rows, buckets = by.split(rows, heavy)
+        order, starts = counting_sort(buckets, by.count)
+        rows = rows.take(order)
+    offset = 0
+    for frame in bounded(rows.frame(names), limit):
+        if frame.height:
+            yield frame, starts.clip(offset, offset + frame.height) - np.uint32(offset)
+        offset += frame.height
+
+
+@dataclass(frozen=True)
+class Kept:
+    bucket_rows: np.ndarray
+    bytes: int
+    heavy: dict[int, int]
+
+
+@dataclass(frozen=True)
+class Keep:
+    dataset: str
+    names: tuple[str, ...]
+    by: ByHash | ByRange | None
+
+    def __call__(self, batches: Batches, task: Task) -> Kept:
+        chunks, heavy, size = [], Counter[int](), 0
+        counts = np.zeros(self.by.count if self.by else 1, np.int64)
+        for rows in batches:
+            for frame, starts in in_buckets(
+                rows, self.names, self.by, heavy, 2 * task.budget.batch
+            ):
+                chunks.append(STORE.chunk(self.dataset, frame, starts, task))
+                counts += np.diff(starts)
+                size += chunks[-1].bytes
+        STORE.put(self.dataset, chunks, task)
+        small = counts.astype(np.min_scalar_type(counts.max()))
+        return Kept(small, size, dict(heavy.most_common(_MOST_HEAVY_WORDS)))
+
+
+def frames(batches: Batches, names: tuple[str, ...], task: Task) -> Iterator[pl.DataFrame]:
+    for rows in batches:
+        yield from bounded(rows.frame(names), 2 * task.budget.batch)
+
+
+@dataclass(frozen=True)
+class Write:
+    names: tuple[str, ...]
+    writer: Writer
+
+    def __call__(self, batches: Batches, task: Task) -> Written:
+        return self.writer(task.index, frames(batches, self.names, task))
+
+
+@dataclass(frozen=True)
+class Collect:
+    names: tuple[str, ...]
+    convert: Callable[[list[pl.DataFrame]], Any] | None = None
+
+    def __call__(self, batches: Batches, task: Task) -> Any:
+        found = list(frames(batches, self.names, task))
+        return self.convert(found) if self.convert else [compact(frame) for frame in found]
+
+
+@dataclass(frozen=True)
+class Discard:
+    """Computes these columns and drops them. Steps take the counts as rows pass."""
+
+    names: tuple[str, ...] = ()
+
+    def __call__(self, batches: Batches, task: Task) -> None:
+        for _ in frames(batches, self.names, task):
+            pass
+
+
+@dataclass(frozen=True)
+class Thin:
+    """Keeps about `share` of the rows that the task is given, for a sample."""
+
+    names: tuple[str, ...]
+    share: float
+    seed: int
+
+    def __call__(self, batches: Batches, task: Task) -> list[Draw]:
+        return [
+            draw(rows, self.names, None, self.share * rows.height, (self.seed, task.index, number))
+            for number, rows in enumerate(batches)
+        ]

@@ -1,0 +1,136 @@
+"""Making a filter from one table's keys, and applying it to another's rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from dxjoin.expr.tree import Column
+from dxjoin.io.source import KeyRanges
+from dxjoin.kernels.filters import KeyFilter, covering_ranges, merge_ranges
+from dxjoin.kernels.keys import KeyColumns
+from dxjoin.kernels.rows import Rows
+from dxjoin.lowering.endings import Keep, Kept
+from dxjoin.lowering.stage import Dataset, Names, Stored
+from dxjoin.lowering.store import STORE
+from dxjoin.lowering.task import Batches, Task
+
+BITS = "bits"
+_TRIAL_ROWS = 1024
+_USELESS_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class KeptFilter(Kept):
+    ranges: np.ndarray
+
+
+@dataclass(frozen=True)
+class FillFilter:
+    """An ending that adds a task's keys to a filter of its own. Readers merge them."""
+
+    dataset: str
+    keys: KeyColumns
+    kind: KeyFilter
+    with_ranges: bool
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.keys.names
+
+    def __call__(self, batches: Batches, task: Task) -> KeptFilter:
+        bits, ranges = np.zeros(self.kind.words, np.uint64), []
+        for rows in batches:
+            words = self.keys.encode(rows).matchable()
+            self.kind.add(bits, words)
+            if self.with_ranges and len(words):
+                ranges.append(covering_ranges(words))
+        kept = _keep(self.dataset, bits, task)
+        return KeptFilter(kept.bucket_rows, kept.bytes, {}, merge_ranges(ranges))
+
+
+@dataclass(frozen=True)
+class MergeFilters:
+    """An ending that merges many tasks' filters, so that not every worker need fetch them all."""
+
+    dataset: str
+    parts: str
+    words: int
+    names: tuple[str, ...] = ()
+
+    def __call__(self, batches: Batches, task: Task) -> Kept:
+        return _keep(self.dataset, _merged(self.parts, self.words, task), task)
+
+
+def _keep(dataset: str, bits: np.ndarray, task: Task) -> Kept:
+    return Keep(dataset, (BITS,), None)(iter([Rows.of(pl.DataFrame({BITS: bits}))]), task)
+
+
+def _merged(dataset: str, words: int, task: Task) -> np.ndarray:
+    bits = np.zeros(words, np.uint64)
+    for piece in range(len(task.datasets[dataset].homes)):
+        offset = 0
+        for frame in Stored(dataset, [piece]).frames(task, [BITS]):
+            bits[offset : offset + frame.height] |= frame[BITS].to_numpy()
+            offset += frame.height
+    return bits
+
+
+@dataclass(frozen=True)
+class RowFilter:
+    """A finished filter, and the columns that it is to test."""
+
+    dataset: Dataset
+    kind: KeyFilter
+    columns: tuple[Column, ...]
+    nulls_equal: tuple[bool, ...]
+    ranges: KeyRanges | None
+    source: str
+    optional: bool
+    """Whether a task may stop applying it, on finding that it drops few rows."""
+
+    def on(self, mapping: Mapping[Column, Column]) -> "RowFilter | None":
+        """The same filter on equal columns, if there is one for each."""
+        if all(column in mapping for column in self.columns):
+            return replace(self, columns=tuple(mapping[column] for column in self.columns))
+        return None
+
+    def step(self, node: int) -> "ApplyFilter":
+        keys = KeyColumns(tuple(column.id for column in self.columns), self.nulls_equal)
+        return ApplyFilter(self.dataset.id, self.kind, keys, node, self.source, self.optional)
+
+
+@dataclass(frozen=True)
+class ApplyFilter:
+    dataset: str
+    kind: KeyFilter
+    keys: KeyColumns
+    node: int
+    source: str
+    optional: bool
+
+    def reads(self, needed: Names) -> Names:
+        return needed.union(self.keys.names)
+
+    def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
+        counter = f"dropped by {self.kind.name} of {self.source}"
+        task.tally.add(self.node, counter, 0)
+        for rows in batches:
+            if self.optional and rows.height > 32 * _TRIAL_ROWS:
+                spread = np.arange(0, rows.height, rows.height // _TRIAL_ROWS, dtype=np.uint32)
+                if self._passed(rows.take(spread), task).mean() > _USELESS_SHARE:
+                    yield rows
+                    continue
+            kept = rows.only(needed).where(self._passed(rows, task))
+            task.tally.add(self.node, counter, rows.height - kept.height)
+            if kept.height:
+                yield kept
+
+    def _passed(self, rows: Rows, task: Task) -> np.ndarray:
+        bits = STORE.once(
+            self.dataset, BITS, lambda: _merged(self.dataset, self.kind.words, task), task
+        )
+        words = self.keys.encode(rows)
+        passed = self.kind.test(bits, words.values)
+        return passed if words.valid is None else passed & words.valid

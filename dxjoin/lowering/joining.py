@@ -1,0 +1,209 @@
+"""Joins inside tasks: against a table that every worker has, or bucket against bucket."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from dxjoin import types
+from dxjoin.expr.tree import columns_of
+from dxjoin.kernels.join import JoinSpec, Table
+from dxjoin.kernels.join import Side as SideSpec
+from dxjoin.kernels.keys import KeyColumns
+from dxjoin.kernels.rows import footprint
+from dxjoin.lowering.stage import Names, Part, Stored
+from dxjoin.lowering.store import STORE, Portion
+from dxjoin.lowering.task import QUERY, Batches, Tally, Task
+from dxjoin.plan.physical import HashJoin, Side, other, preserves
+
+_INDEX_BYTES_PER_ROW = 32
+
+
+@dataclass(frozen=True)
+class Joining:
+    """A join as its tasks see it."""
+
+    spec: JoinSpec
+    node: int
+    build: Side
+
+    @classmethod
+    def of(cls, join: HashJoin, build: Side) -> "Joining":
+        spec = JoinSpec(
+            _side(join, build),
+            _side(join, other(build)),
+            join.how not in ("semi", "anti", "mark"),
+            join.condition,
+            join.mark.id if join.mark else None,
+            frozenset(column.id for column in join.columns),
+        )
+        return cls(spec, join.id, build)
+
+    def swapped(self) -> "Joining":
+        return Joining(self.spec.swapped(), self.node, other(self.build))
+
+    def narrowed(self, needed: Names) -> "Joining":
+        """The join with only the columns that it takes to give these."""
+        spec = self.spec
+        used = needed | {column.id for column in columns_of(spec.condition)}
+        build, probe = (
+            replace(
+                side,
+                dtypes={n: t for n, t in side.dtypes.items() if n in used or n in side.keys.names},
+            )
+            for side in (spec.build, spec.probe)
+        )
+        return replace(self, spec=replace(spec, build=build, probe=probe, output=needed))
+
+    def reads(self, needed: Names) -> Names:
+        return frozenset(self.narrowed(needed).spec.probe.dtypes)
+
+    def count_matches(self, side: Side, matched: np.ndarray, task: Task) -> None:
+        if task.settings.analyze:
+            task.tally.add(self.node, f"matched {side}", int(matched.sum()))
+
+    def run(
+        self,
+        build: Iterator[pl.DataFrame],
+        probe: Callable[[], Batches],
+        task: Task,
+        memory: float,
+        counts: tuple[bool, bool] = (True, True),
+    ) -> Batches:
+        """Join two sides that this task has to itself.
+
+        A build side over `memory`, which no hashing helps if it is one key, is taken a table at a
+        time, and the probe side is read again for each. `counts` says for which of the build and
+        the probe side this task reports the matched rows.
+        """
+        spec = self.spec
+        flags: list[np.ndarray] = []
+        whole = True
+        for frames, last in _tables(build, memory):
+            table, whole = Table(spec, frames), whole and last
+            frames.clear()
+            tracked = spec.build.alone or task.settings.analyze
+            seen = np.zeros(table.rows.height, np.bool_) if tracked else None
+            for number, rows in enumerate(probe()):
+                matched = yield from table.probe(rows, task.budget.batch, seen, whole)
+                if not whole:
+                    flags[number : number + 1] = [
+                        np.packbits(matched) | (flags[number] if number < len(flags) else 0)
+                    ]
+                    if last:
+                        matched = np.unpackbits(flags[number], count=rows.height).view(np.bool_)
+                        yield from spec.alone(spec.probe, rows, matched)
+                if last and counts[1]:
+                    self.count_matches(other(self.build), matched, task)
+            if seen is not None:
+                yield from spec.alone(spec.build, table.rows, seen)
+                if counts[0]:
+                    self.count_matches(self.build, seen, task)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A step that joins its rows with a table built once in each process, from `part`."""
+
+    joining: Joining
+    dataset: str
+    part: Part
+
+    def reads(self, needed: Names) -> Names:
+        return self.joining.reads(needed)
+
+    def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
+        joining = self.joining.narrowed(needed)
+        seen = None
+        # Read first: while one thread builds the table, the others do their own reading.
+        first = list(itertools.islice(batches, 1))
+        if not first and task.index:
+            return
+        table = STORE.once(
+            self.dataset, (joining.node, needed), lambda: self._table(joining.spec, task), task
+        )
+        if task.settings.analyze:
+            seen = np.zeros(table.rows.height, np.bool_)
+        while first or (first := list(itertools.islice(batches, 1))):
+            matched = yield from table.probe(first.pop(), task.budget.batch, seen)
+            joining.count_matches(other(joining.build), matched, task)
+        if seen is not None:
+            task.tally.add(joining.node, f"matched {joining.build}", np.packbits(seen))
+
+    def _table(self, spec: JoinSpec, task: Task) -> Table:
+        own, names = replace(task, tally=Tally()), spec.build.dtypes
+        batches = self.part.batches(own, frozenset(names))
+        table = Table(spec, [rows.frame(names) for rows in batches])
+        for key in [key for key in own.tally if key[0] == QUERY]:
+            task.tally.add(*key, own.tally.pop(key))
+        task.once[f"{self.dataset} {self.joining.node}"] = own.tally
+        return table
+
+
+@dataclass(frozen=True)
+class JoinBuckets:
+    """A part that joins a range of buckets of two datasets."""
+
+    joining: Joining
+    build: Stored
+    probe: Stored
+    counts: tuple[bool, bool] = (True, True)
+
+    def batches(self, task: Task, needed: Names) -> Batches:
+        joining = self.joining.narrowed(needed)
+        return joining.run(
+            self.build.frames(task, list(joining.spec.build.dtypes)),
+            lambda: self.probe.batches(task, frozenset(joining.spec.probe.dtypes)),
+            task,
+            task.budget.task / 2,
+            self.counts,
+        )
+
+
+@dataclass(frozen=True)
+class ProbeBuckets:
+    """A step for rows that are in buckets already: task i joins the dataset's i-th range."""
+
+    joining: Joining
+    dataset: str
+    ranges: tuple[tuple[int, int], ...]
+
+    def reads(self, needed: Names) -> Names:
+        return self.joining.reads(needed)
+
+    def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
+        joining = self.joining.narrowed(needed)
+        build = Stored(self.dataset, None, Portion(self.ranges[task.index]))
+        frames = build.frames(task, list(joining.spec.build.dtypes))
+        return joining.run(frames, lambda: batches, task, float("inf"))
+
+
+def key_columns(join: HashJoin, side: Side) -> KeyColumns:
+    names = tuple(column.id for column in join.key_columns(side))
+    return KeyColumns(names, tuple(key.nulls_equal for key in join.keys))
+
+
+def _side(join: HashJoin, side: Side) -> SideSpec:
+    dtypes = {column.id: types.storage(column.type) for column in join.input(side).columns}
+    keys = key_columns(join, side)
+    if side == "left" and join.how in ("semi", "mark"):
+        return SideSpec(keys, dtypes, "matched" if join.how == "semi" else "marked")
+    return SideSpec(keys, dtypes, "unmatched" if preserves(join.how, side) else None)
+
+
+def _tables(
+    frames: Iterator[pl.DataFrame], memory: float
+) -> Iterator[tuple[list[pl.DataFrame], bool]]:
+    """Groups of frames that fit in memory once indexed, each with whether it is the last."""
+    group: list[pl.DataFrame] = []
+    size = 0
+    for frame in frames:
+        needs = footprint(frame) + _INDEX_BYTES_PER_ROW * frame.height
+        if group and size + needs > memory:
+            yield group, False
+            group, size = [], 0
+        group.append(frame)
+        size += needs
+    yield group, True

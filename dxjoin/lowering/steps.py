@@ -1,0 +1,89 @@
+"""Steps that take a batch at a time: Hive's FIL and SEL, limits, and counting."""
+
+import time
+from dataclasses import dataclass
+
+from dxjoin import expr
+from dxjoin.expr.tree import Column, Expr, columns_of
+from dxjoin.kernels.rows import Rows
+from dxjoin.lowering.stage import Names
+from dxjoin.lowering.task import ACTIVITY, Batches, Task
+
+
+def _names(*exprs: Expr) -> list[str]:
+    return [column.id for column in columns_of(*exprs)]
+
+
+class KeepsColumns:
+    def reads(self, needed: Names) -> Names:
+        return needed
+
+
+@dataclass(frozen=True)
+class Count(KeepsColumns):
+    """Ends a plan node's steps: counts its rows, and the time that no node below has claimed."""
+
+    node: int
+    rows: bool = True
+    """False in the middle of a node, where only the time counts."""
+
+    def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
+        rows: Rows | None = Rows([], 0)
+        while rows is not None:
+            ACTIVITY.check(task.settings.query)
+            start, claimed = time.perf_counter(), task.clock[0]
+            rows = next(batches, None)
+            own = time.perf_counter() - start - (task.clock[0] - claimed)
+            task.clock[0] += own
+            task.tally.add(self.node, "seconds", own)
+            task.tally.add(self.node, "rows", rows.height if rows and self.rows else 0)
+            if rows and rows.height:
+                yield rows
+
+
+@dataclass(frozen=True)
+class Filter:
+    predicate: Expr
+
+    def reads(self, needed: Names) -> Names:
+        return needed.union(_names(self.predicate))
+
+    def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
+        names = _names(self.predicate)
+        for rows in batches:
+            kept = expr.mask(self.predicate, rows.frame(names))
+            yield rows.only(needed).where(kept.to_numpy())
+
+
+@dataclass(frozen=True)
+class Project:
+    exprs: tuple[tuple[Column, Expr], ...]
+
+    def reads(self, needed: Names) -> Names:
+        return frozenset(_names(*(value for column, value in self.exprs if column.id in needed)))
+
+    def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
+        wanted = {column.id: value for column, value in self.exprs if column.id in needed}
+        copied = {name: value.id for name, value in wanted.items() if isinstance(value, Column)}
+        computed = {name: value for name, value in wanted.items() if name not in copied}
+        inputs = _names(*computed.values())
+        for rows in batches:
+            result = rows.renamed(copied)
+            if computed:
+                result = result.beside(Rows.of(expr.evaluate(computed, rows.frame(inputs))))
+            yield result
+
+
+@dataclass(frozen=True)
+class Slice(KeepsColumns):
+    """Rows `start` to `stop` of one task. It reads no further."""
+
+    start: int
+    stop: int
+
+    def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
+        seen = 0
+        while seen < self.stop and (rows := next(batches, None)) is not None:
+            if seen + rows.height > self.start:
+                yield rows.slice(max(self.start - seen, 0), self.stop - seen)
+            seen += rows.height

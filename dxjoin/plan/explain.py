@@ -1,0 +1,223 @@
+"""A physical plan as people read it, with what a run measured."""
+
+import html
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from dask.utils import format_bytes
+
+from dxjoin.expr import show
+from dxjoin.expr.tree import AggregateCall, Column
+from dxjoin.plan import logical
+from dxjoin.plan.physical import HashJoin, Node, Operator, Region
+
+_DROPPED = "dropped by "
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """A tree of operators. `rows` is None unless the query ran."""
+
+    op: str
+    detail: str
+    estimated_rows: int
+    rows: int | None
+    children: tuple["Plan", ...]
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "op": self.op,
+            "detail": self.detail,
+            "estimated_rows": self.estimated_rows,
+            "rows": self.rows,
+            **self.facts,
+            "children": [child.to_dict() for child in self.children],
+        }
+
+    def walk(self) -> Iterator["Plan"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<br><small>{html.escape(note)}</small>" for note in self.notes)
+        children = "".join(child._repr_html_() for child in self.children)
+        return (
+            '<div style="font-family:monospace;text-align:left">'
+            f"<b>{self.op}</b> {html.escape(self.detail)} "
+            f'<span style="opacity:.65">[{self._figures()}]</span>{notes}'
+            '<div style="margin:.3em 0 .3em .4em;padding-left:1.2em;border-left:1px solid #999">'
+            f"{children}</div></div>"
+        )
+
+    def _figures(self) -> str:
+        figures = [f"estimated {self.estimated_rows:,} rows"]
+        if self.rows is not None:
+            figures.append(f"real {self.rows:,}")
+        if "seconds" in self.facts:
+            figures.append(f"{self.facts['seconds']:.3f} s")
+        figures += [
+            f"{format_bytes(amount)} {name.removeprefix('bytes_')}"
+            for name, amount in self.facts.items()
+            if name.startswith("bytes_")
+        ]
+        return ", ".join(figures)
+
+    def _lines(self) -> list[str]:
+        lines = [f"{self.op} {self.detail}".rstrip() + f"  [{self._figures()}]"]
+        lines += [("│  " if self.children else "   ") + note for note in self.notes]
+        for number, child in enumerate(self.children, 1):
+            first, rest = ("└─ ", "   ") if number == len(self.children) else ("├─ ", "│  ")
+            lines += [(rest if n else first) + line for n, line in enumerate(child._lines())]
+        return lines
+
+
+class Explainer:
+    def __init__(
+        self, counts: Mapping[tuple[int, str], Any], as_run: Mapping[int, Node], analyze: bool
+    ) -> None:
+        """`as_run` has the nodes that a run replaced, by the id that they were planned with."""
+        self._counts: dict[int, dict[str, Any]] = {}
+        for (node, name), amount in counts.items():
+            self._counts.setdefault(node, {})[name] = amount
+        self._as_run, self._analyze = as_run, analyze
+        self._planned: dict[int, tuple[float, list[str]]] = {}
+
+    def plan(self, node: Node) -> Plan:
+        counts = self._counts.get(node.id, {})
+        plan = self._described(node)
+        measured = {
+            name: amount
+            for name, amount in counts.items()
+            if name.startswith("bytes_") or name == "seconds"
+        }
+        if self._analyze and not isinstance(node, Region):
+            plan = replace(plan, facts={**plan.facts, **measured})
+        dropped = {k.removeprefix(_DROPPED): n for k, n in counts.items() if k.startswith(_DROPPED)}
+        kept, sources = self._planned.get(node.id, (node.rows, []))
+        if not dropped and (counts or not sources):
+            return plan
+        return Plan(
+            "reduce",
+            "by the " + (", ".join(dropped) or f"keys of {', '.join(sources)}"),
+            round(kept),
+            None if plan.rows is None else plan.rows - sum(dropped.values()),
+            (plan,),
+            {"dropped": dropped},
+            tuple(f"{name} dropped {rows:,} rows" for name, rows in dropped.items()),
+        )
+
+    def _described(self, node: Node) -> Plan:
+        ran = self._as_run.get(node.id, node)
+        if isinstance(node, Region) and isinstance(ran, Region):
+            for transfer in node.transfers:
+                target = transfer.target.id
+                sources = self._planned.setdefault(target, (node.kept[target], []))[1]
+                sources.append(transfer.source.label)
+            plan = self.plan(ran.root)
+            if ran is node:
+                return plan
+            note = "planned again once real sizes were known"
+            return replace(plan, facts={**plan.facts, "replanned": True}, notes=(*plan.notes, note))
+        if isinstance(ran, HashJoin):
+            return self._join(ran)
+        assert isinstance(ran, Operator)
+        return self._operator(ran)
+
+    def _join(self, join: HashJoin) -> Plan:
+        counts, choice = self._counts.get(join.id, {}), join.choice
+        children = self.plan(join.left), self.plan(join.right)
+        terms = [f"{key.left.name} = {key.right.name}" for key in join.keys]
+        terms += [show(join.condition)] if join.condition else []
+        how = "cross" if join.how == "inner" and not terms else join.how
+        facts = {"method": choice.method.name, "how": how, "build": choice.build}
+        facts |= {"reason": choice.reason, "estimated_seconds": join.seconds}  # type: ignore[dict-item]
+        copied = (
+            f" of {join.input(choice.build).label}" if choice.method.name == "broadcast" else ""
+        )
+        notes = [f"{choice.method.name}{copied}: {choice.reason}"]
+        if counts.get("hot buckets"):
+            facts["hot_buckets"] = counts["hot buckets"]
+            notes.append(f"hot keys: {counts['hot buckets']} buckets divided among several tasks")
+        if "exchange skipped" in counts:
+            notes.append("one side was in buckets of the key already, and stayed in place")
+        if self._analyze and "rows" in counts:
+            for side, child in zip(("left", "right"), children, strict=True):
+                given = child.children[0].rows if child.op == "reduce" else child.rows
+                matched = counts.get(f"matched {side}", 0)
+                if isinstance(matched, np.ndarray):
+                    matched = int(np.bitwise_count(matched).sum())
+                skipped = _skipped(child)
+                facts[f"unmatched_{side}"] = (given or 0) + skipped - matched
+            notes.append(
+                f"no match: {facts['unmatched_left']:,} rows of {join.left.label}, "
+                f"{facts['unmatched_right']:,} of {join.right.label}"
+            )
+        detail = how + (f" on {' and '.join(terms)}" if terms else "")
+        rows = counts.get("rows")
+        return Plan("join", detail, round(join.rows), rows, children, facts, tuple(notes))
+
+    def _operator(self, node: Operator) -> Plan:
+        counts = self._counts.get(node.id, {})
+        children = tuple(map(self.plan, node.inputs))
+        facts: dict[str, Any] = {}
+        notes: list[str] = []
+        detail, rows = "", counts.get("rows")
+        match own := node.logical:
+            case logical.Scan():
+                facts["table"] = own.name
+                detail = own.name + (f" where {show(own.predicate)}" if own.predicate else "")
+                if (skipped := counts.get("rows_stored", 0) - counts.get("rows_read", 0)) > 0:
+                    facts["rows_skipped"], facts["filtered"] = skipped, own.predicate is not None
+                    notes.append(f"{skipped:,} rows were not read")
+            case logical.Filter():
+                detail = show(own.predicate)
+            case logical.Project():
+                made = [f"{c.name} = {show(e)}" for c, e in own.exprs if not isinstance(e, Column)]
+                if not made:
+                    return children[0]
+                detail = ", ".join(made)
+            case logical.Aggregate():
+                detail = ", ".join(_call(call) for _, call in own.aggregates) or "distinct"
+                detail += f" by {', '.join(key.name for key in own.keys)}" if own.keys else ""
+                facts = _phases(node, counts)
+                notes = [f"{phase}: {choice}" for phase, choice in facts.items()]
+            case logical.Sort():
+                detail = ", ".join(k.column.name + " desc" * k.descending for k in own.keys)
+                notes = ["the aggregate below gives this order"] * ("served" in counts)
+            case logical.Limit():
+                detail = f"{'all' if own.count is None else own.count}"
+                detail += f" after {own.offset}" if own.offset else ""
+            case logical.Checked():
+                children = children[:1]
+        op = type(own).__name__.lower()
+        return Plan(op, detail, round(node.rows), rows, children, facts, tuple(notes))
+
+
+def _skipped(plan: Plan) -> int:
+    """Rows of an unfiltered scan that were not read, because no key could match them."""
+    scan = plan.children[0] if plan.op == "reduce" else plan
+    return 0 if scan.facts.get("filtered") else int(scan.facts.get("rows_skipped", 0))
+
+
+def _call(call: AggregateCall) -> str:
+    return f"{call.function}({'*' if call.arg is None else show(call.arg)})"
+
+
+def _phases(node: Operator, counts: Mapping[str, Any]) -> dict[str, str]:
+    if "exchange skipped" in counts:
+        return {"partial": "none, as the rows are in buckets of the keys already", "final": "hash"}
+    final = {"final": "sort" if node.order else "hash"}
+    if "rows" not in counts:
+        return final
+    hashed, passed = counts.get("rows hashed", 0), counts.get("rows passed", 0)
+    if not passed:
+        return {"partial": "hash", **final}
+    return {"partial": f"gave up: hashed {hashed:,} rows, passed on {passed:,}", **final}

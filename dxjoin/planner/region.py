@@ -1,0 +1,201 @@
+"""Planning one group of joins: its filters, then its order, then each join's method."""
+
+from collections.abc import Callable, MutableMapping
+from functools import cache
+
+from dxjoin.cost.estimator import Edge, Estimator
+from dxjoin.cost.link import mean
+from dxjoin.cost.model import Model, Size
+from dxjoin.cost.profile import UNKNOWN_SELECTIVITY, Profile, joined
+from dxjoin.expr.tree import Column, columns_of, conjunction
+from dxjoin.joins import JoinFacts
+from dxjoin.options import Options
+from dxjoin.plan.logical import Key
+from dxjoin.plan.physical import HashJoin, Node, Problem, Region, Transfer, preserves
+from dxjoin.planner.methods import Chooser
+from dxjoin.planner.ordering import order_joins
+from dxjoin.planner.transfers import Reduction
+from dxjoin.scheduler import Graph, Tree, members, tables_of
+
+_LEAST_SAMPLE_VISITS = 4_000_000
+
+
+class RegionPlanner:
+    """It is also the `Costs` that schedulers are given."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        profiles: MutableMapping[int, Profile],
+        options: Options,
+        model: Model,
+        count: Callable[[Problem, int], float],
+    ) -> None:
+        self._problem, self._profiles = problem, profiles
+        self._options, self._model = options, model
+        self._inputs = [profiles[node.id] for node in problem.inputs]
+        self._everything = (1 << len(problem.inputs)) - 1
+        self._owner = {c: 1 << n for n, node in enumerate(problem.inputs) for c in node.columns}
+        self._classes = [(cls, self._owners(cls.columns)) for cls in problem.classes]
+        self._predicates = [
+            (predicate, self._owners(columns_of(predicate)) if len(self._inputs) > 2 else 3)
+            for predicate in problem.predicates
+        ]
+        self._work = sum(profile.work for profile in self._inputs)
+        exact = options.estimates == "exact"
+        self._estimator = Estimator(
+            self._inputs,
+            problem.classes,
+            [tables for _, tables in self._predicates],
+            budget=float("inf") if exact else max(_LEAST_SAMPLE_VISITS, self._work / 2),
+            study=options.estimates == "study",
+            known=self._given,
+            count=(lambda tables: count(problem, tables)) if exact else None,
+        )
+        self._output_widths = [
+            profile.width([column for column in problem.columns if column in profile.facts])
+            for profile in self._inputs
+        ]
+        widths = [
+            p.width(node.columns) for p, node in zip(self._inputs, problem.inputs, strict=True)
+        ]
+        self._reduction = Reduction(self._estimator, widths, model)
+        self._reducing = options.enabled("reduce") and problem.method in (None, "auto")
+        self._chooser = Chooser(problem.method or options.method, self._reducing)
+        self._size = cache(self._sized)
+
+    def plan(self) -> Region:
+        problem, options = self._problem, self._options
+        self._estimator.rows(self._everything)  # First, while the estimator's budget is whole.
+        if self._reducing:
+            self._reduction.plan(
+                lambda table: not preserves(problem.how, "right" if table else "left"),
+                always=options.reduce is True,
+            )
+        graph = Graph(tuple("+".join(names) for names in problem.names), self._estimator.neighbours)
+        tree = (
+            order_joins(graph, self, options.order, self._work) if len(graph.names) > 2 else (0, 1)
+        )
+        root = self._built(tree)
+        assert isinstance(root, HashJoin)
+        kept = {node.id: self.rows(1 << n) for n, node in enumerate(problem.inputs)}
+        transfers = tuple(map(self._transfer, self._reduction.edges))
+        region = Region(problem.columns, root.rows, root.label, problem, transfers, root, kept)
+        self._profiles[region.id] = self._profiles[root.id]
+        return region
+
+    def rows(self, tables: int) -> float:
+        return self._size(tables).rows
+
+    def join(self, left: int, right: int) -> float:
+        return self._chooser.seconds(self._facts(left, right))
+
+    def _given(self, tables: int) -> float | None:
+        if not callable(estimates := self._options.estimates):
+            return None
+        return estimates(frozenset(n for t in members(tables) for n in self._problem.names[t]))
+
+    def _owners(self, columns: tuple[Column, ...]) -> int:
+        return sum({self._owner[column] for column in columns if column in self._owner})
+
+    def _sized(self, tables: int) -> Size:
+        rows = self._estimator.rows(tables) * self._reduction.kept(tables)
+        if tables & (tables - 1) == 0:
+            table = tables.bit_length() - 1
+            return Size(rows, self._inputs[table].width(self._problem.inputs[table].columns))
+        return Size(rows, 8 + sum(self._output_widths[table] for table in members(tables)))
+
+    def _facts(self, left: int, right: int) -> JoinFacts:
+        pairs = self.rows(left | right)
+        return JoinFacts(self._problem.how, self._size(left), self._size(right), pairs, self._model)
+
+    def _built(self, tree: Tree) -> Node:
+        problem = self._problem
+        if isinstance(tree, int):
+            return problem.inputs[tree]
+        left, right = self._built(tree[0]), self._built(tree[1])
+        a, b = tables_of(tree[0]), tables_of(tree[1])
+        keys = tuple(
+            Key(_first(cls.columns, left), _first(cls.columns, right), cls.nulls_equal)
+            for cls, tables in self._classes
+            if tables & a and tables & b
+        )
+        condition = conjunction(
+            predicate
+            for predicate, tables in self._predicates
+            if not tables & ~(a | b) and tables & a and tables & b
+        )
+        facts = self._facts(a, b)
+        filtered = any(
+            (1 << source | 1 << target) & a and (1 << source | 1 << target) & b
+            for source, target, _ in self._reduction.edges
+        )
+        columns = self._needed(a | b, left.columns + right.columns)
+        rows = facts.pairs if problem.how == "inner" else self._outer_rows(facts.pairs)
+        join = HashJoin(
+            columns,
+            rows,
+            _label(left, right),
+            left,
+            right,
+            problem.how,
+            keys,
+            condition,
+            problem.mark,
+            self._chooser.choose(facts, filtered),
+            self._chooser.seconds(facts),
+        )
+        inputs = [self._profiles[left.id], self._profiles[right.id]]
+        self._profiles[join.id] = joined(inputs, rows, columns)
+        return join
+
+    def _needed(self, tables: int, available: tuple[Column, ...]) -> tuple[Column, ...]:
+        """The columns that the parent, or a join still to come, reads."""
+        if tables == self._everything:
+            return self._problem.columns
+        needed, present = set(self._problem.columns), set(available)
+        for cls, owners in self._classes:
+            if owners & tables and owners & ~tables:
+                own = [column for column in cls.columns if column in present]
+                needed.update([] if needed.intersection(own) else own[:1])
+        for predicate, owners in self._predicates:
+            if owners & ~tables:
+                needed.update(columns_of(predicate))
+        return tuple(column for column in available if column in needed)
+
+    def _outer_rows(self, pairs: float) -> float:
+        how = self._problem.how
+        left, right = (self._estimator.rows(tables) for tables in (1, 2))
+        if how in ("semi", "anti", "mark"):
+            matched = self._matched(0, pairs)
+            return {"semi": matched, "anti": left - matched, "mark": left}[how]
+        return (
+            pairs
+            + (left - self._matched(0, pairs) if preserves(how, "left") else 0)
+            + (right - self._matched(1, pairs) if preserves(how, "right") else 0)
+        )
+
+    def _matched(self, table: int, pairs: float) -> float:
+        """Rows of one of two inputs that find a partner."""
+        share = 1.0
+        if classes := self._estimator.shared(0, 1):
+            link = self._estimator.link((1 - table, table, classes))
+            share = mean(link.partners(1.0, at_most_one=True))
+        if self._predicates:
+            share *= 1 - UNKNOWN_SELECTIVITY
+        return min(self._estimator.rows(1 << table) * share, pairs)
+
+    def _transfer(self, edge: Edge) -> Transfer:
+        link, inputs = self._estimator.link(edge), self._problem.inputs
+        keys = map(Key, link.source.columns, link.target.columns, link.source.nulls_equal)
+        return Transfer(inputs[edge[0]], inputs[edge[1]], tuple(keys))
+
+
+def _first(columns: tuple[Column, ...], node: Node) -> Column:
+    present = set(node.columns)
+    return next(column for column in columns if column in present)
+
+
+def _label(left: Node, right: Node) -> str:
+    label = f"{left.label}_{right.label}"
+    return label if len(label) <= 40 else label[:36].removesuffix("_etc") + "_etc"

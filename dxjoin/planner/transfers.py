@@ -1,0 +1,161 @@
+"""Reduce: the semi join over a whole join graph (predicate transfer; Yang et al., CIDR 2024).
+
+Tables are visited from the smallest, counting the filters that each could have by then, and each
+takes filters from its visited neighbours. A second pass goes back the other way. Only the filters
+that save more than they cost are kept.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from dxjoin.cost.estimator import Edge, Estimator
+from dxjoin.cost.link import Weights, mean
+from dxjoin.cost.model import CACHE_BYTES, Model, Size, Work
+from dxjoin.joins.bloom import FILTER_BYTES_PER_KEY
+
+_USEFUL_SHARE = 0.8
+_MOST_TABLES_FORESEEN = 16
+
+
+@dataclass(frozen=True)
+class _Step:
+    edge: Edge
+    passes: Weights
+    """Each sampled target row's chance of passing."""
+    share: float
+    """The share that passes, of the rows that earlier filters left."""
+    source_rows: float
+    target_rows: float
+
+
+class Reduction:
+    """The filters to send, in order, and what is left of each set of tables afterwards."""
+
+    def __init__(self, estimator: Estimator, widths: list[float], model: Model) -> None:
+        self._estimator, self._widths, self._model = estimator, widths, model
+        self._steps: list[_Step] = []
+
+    @property
+    def edges(self) -> list[Edge]:
+        return [step.edge for step in self._steps]
+
+    def plan(self, may_filter: Callable[[int], bool], always: bool) -> None:
+        """With `always`, send every filter that is allowed, whether it pays or not."""
+        profiles = self._estimator.profiles
+        at_stake = Work(missed_rows=sum(profile.work for profile in profiles))
+        if not always and self._model.seconds(at_stake) < self._model.seconds(Work(stages=1)):
+            return
+
+        def offers(target: int, visited: list[int]) -> list[_Step]:
+            return self._offers(target, visited, always) if may_filter(target) else []
+
+        waiting, visited = list(range(len(profiles))), list[int]()
+        while waiting:
+            sources = visited if len(profiles) <= _MOST_TABLES_FORESEEN else []
+            table = min(
+                waiting,
+                key=lambda t: profiles[t].rows * math.prod(s.share for s in offers(t, sources)),
+            )
+            self._steps += offers(table, visited)
+            waiting.remove(table)
+            visited.append(table)
+        back = visited[::-1]
+        for position, table in enumerate(back):
+            self._steps += offers(table, back[:position])
+        if not always:
+            self._steps = self._paying()
+
+    def kept(self, tables: int) -> float:
+        """The share of this set's join that the filters from outside it leave."""
+        if tables & (tables - 1) == 0:
+            return mean(self._alive(tables.bit_length() - 1))
+        by_key: dict[frozenset[int], float] = {}
+        for step in self._steps:
+            source, target, classes = step.edge
+            if tables >> target & 1 and not tables >> source & 1:
+                by_key[classes] = min(by_key.get(classes, 1.0), step.share)
+        return math.prod(by_key.values())
+
+    def _offers(self, target: int, visited: list[int], always: bool) -> list[_Step]:
+        estimator = self._estimator
+        # Of the neighbours that share the same key, the last already reflects the others.
+        latest = {estimator.shared(source, target): source for source in visited}
+        alive, steps = self._alive(target), []
+        for classes, source in latest.items():
+            if not classes:
+                continue
+            edge = (source, target, classes)
+            passes = estimator.link(edge).partners(self._alive(source, target), at_most_one=True)
+            share = mean(self._alive(target, extra=(classes, passes))) / max(mean(alive), 1e-12)
+            if always or (share < _USEFUL_SHARE and mean(alive) > 0):
+                source_rows = estimator.profiles[source].rows * mean(self._alive(source))
+                target_rows = estimator.profiles[target].rows * mean(alive)
+                steps.append(_Step(edge, passes, share, source_rows, target_rows))
+        return sorted(steps, key=lambda step: step.share)
+
+    def _alive(
+        self, table: int, ignoring: int = -1, extra: tuple[frozenset[int], Weights] | None = None
+    ) -> Weights:
+        """Each sampled row's chance of passing the table's filters, but for those from one table.
+
+        Filters on one key overlap, so the strictest counts. Those on different keys multiply.
+        """
+        filters = [
+            (step.edge[2], step.passes)
+            for step in self._steps
+            if step.edge[1] == table and step.edge[0] != ignoring
+        ]
+        by_key: dict[frozenset[int], list[Weights]] = {}
+        for classes, passes in [*filters, *([extra] if extra else [])]:
+            by_key.setdefault(classes, []).append(passes)
+        return math.prod((reduce(np.minimum, same) for same in by_key.values()), start=1.0)
+
+    def _paying(self) -> list[_Step]:
+        """A filter also earns a part of what its target's own filters go on to save."""
+        onward = [0.0] * len(self._widths)
+        kept = []
+        for step in reversed(self._steps):
+            source, target, _ = step.edge
+            gain = (self._at_stake(step) + onward[target]) * (1 - step.share) - self._cost(step)
+            if gain > 0 and step.source_rows * FILTER_BYTES_PER_KEY <= self._model.broadcast_limit:
+                onward[source] += gain
+                kept.append(step)
+        return kept[::-1]
+
+    def _cost(self, step: _Step) -> float:
+        model = self._model
+        return model.seconds(
+            Work(
+                stages=1,
+                sent_bytes=step.source_rows * FILTER_BYTES_PER_KEY * model.remote_share * 2,
+                filtered_rows=(2 * step.source_rows + step.target_rows) / model.threads,
+            )
+        )
+
+    def _at_stake(self, step: _Step) -> float:
+        """Seconds that the target's rows would cost later on."""
+        estimator, model = self._estimator, self._model
+        source, target, _ = step.edge
+        profile = estimator.profiles[target]
+        size = Size(step.target_rows, self._widths[target])
+        partner = Size(step.source_rows, self._widths[source])
+        rows = size.rows * max(profile.work / max(profile.unfiltered, 1), 1)
+        neighbours = [t for t in range(len(self._widths)) if estimator.shared(t, target)]
+        pairs = max(estimator.rows(1 << t | 1 << target) for t in neighbours)
+        # A large table that streams past a small one is never held, split or sent.
+        streams = partner.table_bytes < min(size.table_bytes, CACHE_BYTES)
+        moved = 0 if streams else size.bytes
+        return model.seconds(
+            Work(
+                held_bytes=moved / model.threads,
+                split_bytes=moved / model.threads,
+                sent_bytes=moved * model.remote_share / model.workers,
+                hashed_rows=2 * rows / model.threads,
+                missed_rows=0 if streams else rows / model.threads,
+                output_rows=pairs * size.rows / max(profile.rows, 1) / model.threads,
+            )
+        )
