@@ -19,7 +19,7 @@ def to_arrow(frames: Iterable[pl.DataFrame], schema: pa.Schema) -> pa.Table:
     """The frames' rows. Their columns match the schema by position."""
     if not len(schema):
         return pa.table([pa.nulls(sum(frame.height for frame in frames))], ["_"]).select([])
-    parts = [part.get_columns() for x in frames for part in partition.bounded(x, _CHUNK_BYTES)]
+    parts = [part.get_columns() for x in frames for part, _ in partition.bounded(x, _CHUNK_BYTES)]
     columns = [
         pa.chunked_array([types.from_series(part[i], field.type) for part in parts], field.type)
         for i, field in enumerate(schema)

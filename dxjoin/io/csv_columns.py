@@ -67,7 +67,7 @@ class Typing:
     def choose(
         self, evidence: Mapping[str, Evidence], place: Callable[[str], str]
     ) -> dict[str, Reading | None]:
-        """Each column's reading. One that can be read two ways follows those that cannot."""
+        """Each column's reading. An ambiguous column follows those that are not."""
         rivals = {name: self._rivals(found) for name, found in evidence.items()}
         settled = {_convention(found[0]) for found in rivals.values() if len(found) == 1}
         chosen: dict[str, Reading | None] = {}
@@ -79,9 +79,9 @@ class Typing:
             if len(found) > 1 and (found[0].name != "double." or self.separator == ";"):
                 example = evidence[name].example or ""
                 raise InputError(
-                    f"{place(example)} has {example!r} in column {name!r}, which can be read in two "
-                    f"ways. Choose with {found[0].option} or {found[1].option}, or keep the text "
-                    f"with types={{{name!r}: 'varchar'}}."
+                    f"{place(example)} has {example!r} in column {name!r}, which can be read in "
+                    f"two ways. Choose with {found[0].option} or {found[1].option}, or keep the "
+                    f"text with types={{{name!r}: 'varchar'}}."
                 )
             chosen[name] = found[0] if found else None
         return chosen

@@ -173,7 +173,9 @@ def _separator(lines: Sequence[str], url: str) -> str:
         top = len(rows[0].cells) if rows else 1
         if top > 1 and width == 1:  # A header above ragged rows.
             return True, 0, True, False
-        divides = width > 1 and (top > 1 or _title_rows(_rows(lines, separator)) > 0)
+        divides = width > 1 and (
+            top > 1 or separator == "\t" or _title_rows(_rows(lines, separator)) > 0
+        )
         return divides, count if divides else 0, top == width > 1, separator == usual == "\t"
 
     merits = {separator: merit(separator) for separator in _SEPARATORS}
@@ -194,10 +196,11 @@ def _title_rows(rows: Sequence[_Row]) -> int:
         comments = all(
             title.cells[0].startswith("#") and len(title.cells) != width for title in above
         )
-        narrower = all(title.filled < row.filled for title in above)
+        narrower = all(title.filled < row.filled and title.cells[0].strip() for title in above)
         lone = all(title.filled == 1 and title.cells[0].strip() for title in above)
         set_apart = not rows[index - 1].filled
-        labels = bool(_labelled_columns(row.cells, below))
+        unlike = width > 2 and all(len(title.cells) == 1 for title in above)
+        labels = unlike or bool(_labelled_columns(row.cells, below))
         if comments or (narrower and set_apart) or (lone and labels):
             return index
     return 0
@@ -228,17 +231,16 @@ def _has_header(
     cells = [cell.strip() for cell in first.cells]
     if _labelled_columns(cells, below):
         return True
-    if values := [cell for cell in cells if looks_typed(cell)]:
+    columns = _typed_columns(len(cells), below) if below else range(len(cells))
+    if values := [cells[column] for column in columns if looks_typed(cells[column])]:
         if _are_labels(cells, below):
             return True
-        if (
-            len(cells) > 2
-            and values == list(map(str, range(len(values))))
-            and ".csv" in url.lower()
-        ):
+        # Numbered columns: 0, 1, 2 as pandas writes them, or name, 1, 2, 3.
+        start = 0 if len(values) == len(cells) else 1
+        if len(values) > 2 and values == list(map(str, range(start, start + len(values)))):
             raise InputError(
-                f"Line {skipped + first.end} of {url}, {','.join(cells)[:40]!r}, may be a header or "
-                "data. Say which with header=True or header=False."
+                f"Line {skipped + first.end} of {url}, {','.join(cells)[:40]!r}, may be "
+                "a header or data. Say which with header=True or header=False."
             )
         return False
     if options.names:

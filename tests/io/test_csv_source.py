@@ -141,7 +141,8 @@ def test_broken_files(put, text, message):
 
 def test_options(put):
     path = put("a,b,c,d\n007,-,1.10,1\nNA,x,-,2\n")
-    assert load(path, types={"A": "int", "c": "decimal(5,2)", "d": str}, null_values=["-", "NA"]) == {
+    chosen = {"A": "int", "c": "decimal(5,2)", "d": str}
+    assert load(path, types=chosen, null_values=["-", "NA"]) == {
         "a": [7, None], "b": [None, "x"], "c": [Decimal("1.10"), None], "d": ["1", "2"],
     }  # fmt: skip
     assert load(path, header=False)["column3"] == ["d", "1", "2"]
