@@ -13,7 +13,7 @@ import pytest
 from dxjoin.errors import OptionError
 from dxjoin.scheduler import Graph, dp, greedy, members, naive, resolve, tables_of
 from dxjoin.scheduler.connectivity import connected_pairs
-from experiments.estimates_job import job_queries
+from experiments.estimates.job import job_queries
 
 SHAPES = {
     "chain": lambda n: itertools.pairwise(range(n)),

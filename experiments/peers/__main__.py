@@ -1,0 +1,60 @@
+"""Time dxjoin beside Dask DataFrame, DuckDB, Polars and PySpark, on the same files and cores."""
+
+from argparse import ArgumentParser, Namespace
+
+from dxjoin.errors import OptionError, suggest
+from experiments import command
+from experiments.design import Case, Experiment
+from experiments.peers import arena
+from experiments.peers.engines import ENGINES
+from experiments.peers.inputs import tpch_generator
+from experiments.peers.workloads import FAMILIES
+from generators import checks
+
+_QUICK_WORKLOADS = ("pair-10", "db-medium-left", "grouped-sum-3", "q5", "q9", "spill-100")
+_QUICK_ENGINES = ("duckdb", "polars", "dxjoin", "dask")
+_SLOW_FIRST = ("pair-10", "chain-10-mixed", "dangling-4", "q5", "q9", "spill-100")
+"""The workloads of each family that slow engines get first."""
+
+
+def flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES), help="default: all")
+    add("--workloads", nargs="+", metavar="NAME", help="such as pair-10 or q9; default: all")
+    add("--engines", nargs="+", choices=ENGINES, help="default: all")
+    slow = ", ".join(name for name, engine in ENGINES.items() if engine.slow)
+    add("--slow-limit", type=int, metavar="N", help=f"workloads in each family for {slow}")
+    arena.flags(parser)
+
+
+def cases(given: Namespace) -> list[Case]:
+    ring = arena.Arena(given)
+    checks.whole("--slow-limit", given.slow_limit or 0, 0)
+    families = {family: FAMILIES[family](ring.scale) for family in given.families}
+    known = [name for workloads in families.values() for name in workloads]
+    for name in given.workloads or ():
+        if name not in known:
+            raise OptionError(f"These families have no workload {name!r}. {suggest(name, known)}")
+    wanted = given.workloads or (_QUICK_WORKLOADS if given.quick else known)
+    chosen = given.engines or (_QUICK_ENGINES if given.quick else ENGINES)
+    engines = {name: engine for name, engine in ENGINES.items() if name in chosen}
+    if "tpch" in families and not given.data and not tpch_generator():
+        print("Skipping TPC-H: tpchgen-cli is not installed.")
+        del families["tpch"]
+    found = []
+    for family, workloads in families.items():
+        names = [name for name in workloads if name in wanted]
+        for_all = sorted(names, key=lambda name: name not in _SLOW_FIRST)[: given.slow_limit]
+        for name in names:
+            running = {n: e for n, e in engines.items() if name in for_all or not e.slow}
+            if running:
+                found.append(ring.case(family, {"workload": name}, workloads[name], running))
+    return found
+
+
+EXPERIMENT = Experiment(
+    "peers", __doc__, cases, flags, repeats=3, patience=6, workers=0, cluster=arena.Arena.running
+)
+
+if __name__ == "__main__":
+    command.main(EXPERIMENT)

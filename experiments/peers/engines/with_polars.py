@@ -1,0 +1,43 @@
+"""Polars' streaming engine, free to reorder rows and joins."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import polars as pl
+
+from experiments.peers.engines import COMPRESSION, Result, Run, tpch_polars
+from experiments.peers.queries import Job, Joined
+
+
+@contextmanager
+def start(limit: int | None) -> Iterator[Run]:
+    """The limit is in the process's environment, which Polars reads when it is imported."""
+    yield _run
+
+
+def _run(job: Job) -> Result:
+    scans = {name: pl.scan_parquet(f"{path}/*.parquet") for name, path in job.tables.items()}
+    if isinstance(job.query, Joined):
+        frame = _joined(job.query, scans)
+    else:
+        frame = tpch_polars.query(job.query, scans)
+    if not job.output:
+        return Result(frame.collect(engine="streaming").to_arrow())
+    frame.sink_parquet(
+        f"{job.output}/result.parquet",
+        compression=COMPRESSION,
+        maintain_order=False,
+        mkdir=True,
+        engine="streaming",
+    )
+    return Result()
+
+
+def _joined(query: Joined, scans: dict[str, Any]) -> pl.LazyFrame:
+    frame = scans[query.first]
+    for step in query.steps:
+        frame = frame.join(scans[step.table], on=step.on, how=step.how, coalesce=True)
+    if query.group_by:
+        return frame.group_by(query.group_by).agg(total=pl.sum(str(query.summed)))
+    return frame

@@ -1,0 +1,1 @@
+"""dxjoin beyond memory, at many rows and partitions, under skew, and while workers die."""
