@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NoReturn
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.parser import Parser
 from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokens import Token, TokenType
 
@@ -40,8 +41,8 @@ class _Parser(DuckDBParser):
     FUNCTIONS: ClassVar[dict[str, Any]] = {}
     FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
         name: DuckDBParser.FUNCTION_PARSERS[name]
-        for name in ("CAST", "TRY_CAST", "EXTRACT", "SUBSTRING", "TRIM", "POSITION")
-    }
+        for name in ("CAST", "TRY_CAST", "SUBSTRING", "TRIM", "POSITION")
+    } | {"EXTRACT": Parser._parse_extract}
 
     def _parse_join(self, *args: Any, **kwargs: Any) -> Any:
         # The tree alone does not tell a comma from a JOIN whose ON was forgotten.

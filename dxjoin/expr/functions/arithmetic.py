@@ -159,10 +159,10 @@ def _checked_divide(call: Call, frame: pl.DataFrame, a: pl.Expr, b: pl.Expr) -> 
 
 
 def _sign_change(call: Call, value: pl.Expr) -> pl.Expr:
-    stored = types.storage(call.type)
-    if types.is_integer(call.type):
-        value = value.cast(pl.Int128 if call.type.bit_width == 64 else pl.Int64)
-    return (-value if call.function == "neg" else value.abs()).cast(stored)
+    if not types.is_integer(call.type):
+        return -value if call.function == "neg" else value.abs()
+    wide = value.cast(pl.Int128 if call.type.bit_width == 64 else pl.Int64)
+    return (0 - wide if call.function == "neg" else wide.abs()).cast(types.storage(call.type))
 
 
 def _logarithm(first: pl.Expr, second: pl.Expr | None = None) -> pl.Expr:

@@ -83,13 +83,15 @@ def _parse_date(text: pl.Expr, source: pa.DataType, target: pa.DataType) -> pl.E
 
 
 def _parse_timestamp(text: pl.Expr, source: pa.DataType, target: pa.DataType) -> pl.Expr:
+    """Complete the text to one format. A timestamp without a zone ignores an offset."""
+    offset = "${2}" if types.is_zoned(target) else ""
     full = (
         text.str.strip_chars()
         .str.replace_many(["/", "T"], ["-", " "])
         .str.replace(r"^[^ ]+$", "${0} 00:00")
         .str.replace(r"( \d\d?:\d\d)($|[Z+ -])", "${1}:00${2}")
-        .str.replace(r"(:\d\d(\.\d+)?) ?Z?$", "${1}+00")
-        .str.replace(r"( [\d:.]+[+-]\d\d:\d\d)\+00$", "${1}")
+        .str.replace(r"( [\d:.]+) ?(?:Z|([+-]\d\d(?::?\d\d)?))$", "${1}" + offset)
+        .str.replace(r" [\d:.]+$", "${0}+00")
     )
     unit = types.plain(target).unit
     moment = full.str.to_datetime("%Y-%m-%d %H:%M:%S%.f%#z", time_unit=unit, strict=False)

@@ -47,7 +47,7 @@ def drop_digits(how: str, unscaled: pl.Expr, digits: int) -> pl.Expr:
         case "floor":
             return unscaled // divisor
         case "ceil":
-            return -(-unscaled // divisor)
+            return 0 - (0 - unscaled) // divisor
         case "round" if digits <= types.MAX_DIGITS:
             unscaled = unscaled + unscaled.sign() * pl.lit(unit // 2, pl.Int128)
     return unscaled.truncdiv(divisor)
