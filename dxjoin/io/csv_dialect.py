@@ -42,6 +42,8 @@ class CsvOptions:
                 raise OptionError(f"There is no scan option {option!r}. {hint}")
             try:
                 values[option] = _checked(option, value)
+            except OptionError:
+                raise
             except (ValueError, LookupError, TypeError) as error:
                 raise OptionError(f"{option}={value!r} is not valid: {error}.") from None
         return cls(**values)

@@ -241,5 +241,6 @@ def _upsets_polars(type: pa.DataType) -> bool:
     return (
         pa.types.is_decimal256(type)
         or isinstance(type, pa.BaseExtensionType)
+        or (pa.types.is_timestamp(type) and (type.tz or "").startswith(("+", "-")))
         or any(map(_upsets_polars, children))
     )

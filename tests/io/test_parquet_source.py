@@ -258,3 +258,11 @@ def test_a_file_that_changes(tmp_path):
     put(path, {"k": ["a"]})
     with pytest.raises(InputError, match="Scan it again"):
         source.current()
+
+
+def test_types_that_make_polars_panic_are_read_quietly(tmp_path, capfd):
+    for values in (pa.array([1], pa.timestamp("ms", "+05:30")), pa.array([1], pa.decimal256(50))):
+        source = scan(put(tmp_path / "t.parquet", {"k": [1], "x": values}))
+        assert read(source, ["k"]).to_pydict() == {"k": [1]}
+        assert read(source)["x"].chunk(0).equals(values)
+    assert not capfd.readouterr().err

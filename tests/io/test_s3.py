@@ -1,6 +1,7 @@
 import pytest
 from reading import load, read, scan, write
 
+import dxjoin as dx
 from dxjoin.errors import InputError, OutputError
 from dxjoin.io import CsvSink, ParquetSink
 
@@ -56,3 +57,11 @@ def test_partitions_patterns_and_missing_paths(s3):
         scan("s3://bucket/nothing", **options)
     with pytest.raises(OutputError, match="bucket does not exist"):
         write(ParquetSink, TABLE, "s3://other/out", **options)
+
+
+def test_a_join_from_and_to_the_bucket(s3):
+    options, _ = s3
+    dx.scan(TABLE).to_parquet("s3://bucket/left", **options)
+    query = dx.scan("s3://bucket/left", **options).join({"k": [3, 4, 99]}, on="k")
+    query.sort("k").to_csv("s3://bucket/joined.csv", **options)
+    assert load("s3://bucket/joined.csv", **options) == {"k": [3, 4], "v": ["b", "a"]}
