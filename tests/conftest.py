@@ -9,17 +9,24 @@ import pytest
 @pytest.fixture(scope="session")
 def cluster():
     """Two worker processes on loopback. Work goes to them only through the `client` fixture."""
+    import dask
     from distributed import LocalCluster
 
-    with LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        processes=True,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        worker_dashboard_address="127.0.0.1:0",
-        env={"POLARS_MAX_THREADS": "1"},
-    ) as started:
+    # Dask gives all its workers one hash seed. Those started by hand need not have one.
+    seeds = dask.config.set({"distributed.nanny.pre-spawn-environ.PYTHONHASHSEED": "random"})
+
+    with (
+        seeds,
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            env={"POLARS_MAX_THREADS": "1"},
+        ) as started,
+    ):
         yield started
 
 

@@ -4,6 +4,6 @@
 pandas column through the engine, and `assembly` makes each result partition a pandas frame again.
 """
 
-from dxjoin.merging.merge import merge
+from dxjoin.merging.interface import merge
 
 __all__ = ["merge"]

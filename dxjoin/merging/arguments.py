@@ -4,7 +4,7 @@ A frame's fields are its columns and then its index levels, known by position.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask.config
 import dask.dataframe as dd
@@ -13,7 +13,7 @@ from pandas.api.types import infer_dtype, is_list_like
 
 from dxjoin.errors import InputError, OptionError, QueryError, suggest
 
-Frame = dd.DataFrame | pd.DataFrame
+Frame: TypeAlias = dd.DataFrame | pd.DataFrame
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def find_layout(left: Side, right: Side, how: str, suffixes: Any, indicator: boo
     left_values, right_values = _probe_values(left, right)
     try:
         with warnings.catch_warnings(action="ignore"):
-            examples = meta_nonempty(left.meta), meta_nonempty(right.meta)
+            examples = _example(left.meta), _example(right.meta)
             meta = make_meta(pd.merge(*examples, indicator=indicator, **arguments))
         probes = _probe(left, left_values), _probe(right, right_values)
         probed = pd.merge(*probes, indicator=_ROW_KIND, **arguments)
@@ -56,6 +56,14 @@ def find_layout(left: Side, right: Side, how: str, suffixes: Any, indicator: boo
         for shown in fields(probed if indicator else probed.iloc[:, :-1])
     )
     return Layout(meta, origins)
+
+
+def _example(meta: pd.DataFrame) -> pd.DataFrame:
+    """Made-up rows, as pandas checks the keys' dtypes only when there are some."""
+    try:
+        return meta_nonempty(meta)
+    except TypeError:  # Dask cannot make up values of every extension dtype.
+        return meta
 
 
 def _probe_values(left: Side, right: Side) -> tuple[list[list[int]], list[list[int]]]:

@@ -73,7 +73,7 @@ def _sink(node: Node, parts: Sequence[Expr]) -> Recursion[Node]:
     if isinstance(node, Scan):
         return replace(node, predicate=conjunction([*conjuncts(node.predicate), *parts]))
 
-    routed, rest = _divide(node, parts)
+    routed, rest = _divide(node, list(parts))
     inputs = []
     for child, share in zip(children(node), routed, strict=True):
         inputs.append((yield _sink(child, share)))

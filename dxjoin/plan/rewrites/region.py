@@ -53,7 +53,7 @@ class Region:
             return {column: column for column in columns}
         definitions = self.definitions()
         exposed = {column: _original(column, definitions) for column in columns}
-        homes = {}
+        homes: dict[Column, int] = {}
         for column in exposed.values():
             home, *others = self.sources([column]) or {0}
             needed = [c for c in _lineage([column], definitions) if c in definitions]

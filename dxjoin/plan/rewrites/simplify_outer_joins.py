@@ -22,7 +22,7 @@ _KINDS = {keeps: how for how, keeps in _KEEPS.items()}
 def simplify_outer_joins(node: Node) -> Node:
     if not any(isinstance(n, Join) and n.how in ("left", "right", "full") for n in walk(node)):
         return node
-    return transform_down(node, _simplify, [])
+    return transform_down(node, _simplify, list[Expr]())
 
 
 def _simplify(node: Node, demands: list[Expr]) -> tuple[Node, Iterable[list[Expr]]]:
