@@ -14,15 +14,15 @@ def test_public_files_pass_through_a_join(public_data, tmp_path):
         expected = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()
         query = dx.scan(path).with_columns(_key="1").join(pa.table({"_key": [1, 2]}), on="_key")
         query.drop("_key").to_parquet(tmp_path / path.name)
-        assert sorted_rows(pq.read_table(tmp_path / path.name)) == sorted_rows(expected), path.name
+        found = pq.read_table(tmp_path / path.name)
+        unchanged = found.columns == expected.columns or sorted_rows(found) == sorted_rows(expected)
+        assert unchanged and found.column_names == expected.column_names, path.name
 
 
 def sorted_rows(table):
     # Some timestamps are beyond the years that Python has.
     columns = [x.cast("int64") if pa.types.is_timestamp(x.type) else x for x in table.columns]
-    return table.column_names, sorted(
-        map(repr, zip(*(x.to_pylist() for x in columns), strict=True))
-    )
+    return sorted(map(repr, zip(*(x.to_pylist() for x in columns), strict=True)))
 
 
 def test_nycflights13_joins_as_shipped():
