@@ -18,9 +18,8 @@ from generators.command import Parser, exit_with
 from generators.dataset import check_space
 from reports import records, words
 from reports.records import FAILED, WRONG, Record
-from reports.render import DASK_REPORT_FILE, render
 
-_QUICK_REPEATS = 2
+_QUICK_REPEATS, _QUICK_PATIENCE = 2, 0.5
 
 
 def main(experiment: Experiment) -> NoReturn:
@@ -104,8 +103,12 @@ def _distinct(cases: Sequence[Case]) -> list[Case]:
 
 
 def _ledger(experiment: Experiment, given: Namespace, kept: Sequence[Record]) -> Ledger:
-    usual = min(_QUICK_REPEATS, experiment.repeats) if given.quick else experiment.repeats
-    ledger = Ledger(given.repeats or usual, math.inf if given.repeats else experiment.patience)
+    if given.repeats:
+        ledger = Ledger(given.repeats, math.inf)
+    elif given.quick:
+        ledger = Ledger(min(_QUICK_REPEATS, experiment.repeats), _QUICK_PATIENCE)
+    else:
+        ledger = Ledger(experiment.repeats, experiment.patience)
     for record in kept:
         ledger.add(record)
     return ledger
@@ -125,10 +128,13 @@ def _performance_report(client: Any, out: Path) -> AbstractContextManager[Any]:
         return nullcontext()
     from distributed import performance_report
 
-    return performance_report(str(out / DASK_REPORT_FILE), mode="inline")
+    return performance_report(str(out / records.DASK_REPORT_FILE), mode="inline")
 
 
 def _finish(out: Path) -> int:
+    # Each worker process imports this module too, and has no use for matplotlib.
+    from reports.render import render
+
     _say(f"Report: {render(out)}")
     bad = [record for record in records.load(out) if record.status in (WRONG, FAILED)]
     for record in bad:

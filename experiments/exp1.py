@@ -13,7 +13,7 @@ from dxjoin.options import METHODS
 from experiments import command, grid, variants
 from experiments.design import Case, Experiment, Variant
 from experiments.variants import DD_MERGE
-from reports import study
+from reports import published
 
 USUAL = (*METHODS, "auto", DD_MERGE)
 SWEEPS = ("study", "large", "filters")
@@ -23,7 +23,7 @@ _STUDY_KEYS = {"key_type": "string", "skew": 0}
 def flags(parser: ArgumentParser) -> None:
     grid.add_tables(parser, "core_kb", "rows", "coincide", "duplicate", "skew")
     grid.add_choices(parser, "--methods", USUAL, "pybloom, or ")
-    grid.add_broadcast_limit(parser, "400MB")
+    grid.add_broadcast_limit(parser, "650MB")
     parser.add_argument("--sweeps", nargs="+", choices=SWEEPS, help="parts of the default grid")
 
 
@@ -36,18 +36,18 @@ def cases(given: Namespace) -> list[Case]:
     if grid.is_custom(given):
         if given.rows and given.core_kb:
             raise OptionError("--rows and --core-kb both set the tables' size. Give one of them.")
-        base = {"rows": None, "coincide": 50, "duplicate": 2} if given.rows else study.BASE
+        base = {"rows": None, "coincide": 50, "duplicate": 2} if given.rows else published.BASE
         return [case("custom", each) for each in grid.around(given, base | _STUDY_KEYS)]
 
-    published: list[dict[str, Any]] = [each | _STUDY_KEYS for each, _, _ in study.EXPERIMENT_1]
+    chosen: list[dict[str, Any]] = [each | _STUDY_KEYS for each, _, _ in published.EXPERIMENT_1]
     if given.quick:
-        published = [each for each in published if each["core_kb"] <= 1000]
-        large, filtered = [(200_000, 10), (200_000, 100)], [10_000, 30_000]
+        chosen = [each for each in chosen if each["core_kb"] <= 1000 and each["coincide"] >= 50]
+        large, filtered = [(200_000, 10), (200_000, 100)], [5000, 20_000]
     else:
         large = [(10**6, 10), (3 * 10**6, 10), (10**7, 1), (10**7, 10), (10**7, 100)]
         filtered = [10**4, 10**5, 10**6]
     found = [
-        *(case("study", each, USUAL[:-1] if given.quick else USUAL) for each in published),
+        *(case("study", each, USUAL[:-1] if given.quick else USUAL) for each in chosen),
         *(case("large", _integers(*each)) for each in large),
     ]
     if not given.methods or "pybloom" in given.methods or given.sweeps:

@@ -4,6 +4,7 @@ With no arguments it runs the study's grid, and then larger chains on which the 
 """
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from typing import Any
 
 import generators
@@ -11,7 +12,7 @@ from dxjoin.options import METHODS, ORDERS
 from experiments import command, grid, variants
 from experiments.design import Case, Experiment, Variant
 from experiments.variants import DD_MERGE
-from reports import study
+from reports import published
 
 USUAL_METHODS = (*METHODS, "auto")
 SWEEPS = ("study", "large")
@@ -30,17 +31,21 @@ def cases(given: Namespace) -> list[Case]:
     def case(sweep: str, parameters: dict[str, Any]) -> Case:
         dataset = generators.chain(seed=given.seed, **parameters)
         # dd.merge alone would take a fifth of the sweep's time on the study's ten tables.
-        return Case(sweep, parameters, dataset, _variants(given, with_dask=sweep != "study"))
+        beside = [] if sweep == "study" else [DD_MERGE]
+        usual = ["auto"] if sweep == "study" and given.quick else USUAL_METHODS
+        return Case(sweep, parameters, dataset, _variants(given, usual, beside))
 
     if grid.is_custom(given):
-        base = {"tables": 5} | study.BASE | _STUDY_KEYS | ({"fanout": 0} if given.fanout else {})
+        base = (
+            {"tables": 5} | published.BASE | _STUDY_KEYS | ({"fanout": 0} if given.fanout else {})
+        )
         return [case("custom", each) for each in grid.around(given, base)]
 
-    published = [each | _STUDY_KEYS for each, _, _ in study.EXPERIMENT_2]
+    chosen = [each | _STUDY_KEYS for each, _, _ in published.EXPERIMENT_2]
     rows, fanouts = 1_000_000, [1, 3, 9]
     if given.quick:
-        published, rows, fanouts = published[:1], 20_000, [9]
-    found = [case("study", each) for each in published]
+        chosen, rows, fanouts = chosen[:1], 20_000, [9]
+    found = [case("study", each) for each in chosen]
     found += [case("large", _dangling(rows, fanout)) for fanout in fanouts]
     return [each for each in found if each.sweep in (given.sweeps or SWEEPS)]
 
@@ -58,14 +63,14 @@ def _dangling(rows: int, fanout: int) -> dict[str, Any]:
     }
 
 
-def _variants(given: Namespace, with_dask: bool) -> list[Variant]:
-    """Every order under every method. Unless either is chosen, also the two to compare with."""
+def _variants(given: Namespace, usual: Sequence[str], beside: list[str]) -> list[Variant]:
+    """Every order under every method. Unless either is chosen, also auto and `beside`."""
     limit: dict[str, Any] = {"broadcast_limit": grid.broadcast_limit(given)}
-    methods = grid.names(given.methods, USUAL_METHODS)
+    methods = grid.names(given.methods, usual)
     pairs = [(o, m) for o in grid.names(given.orders, ORDERS) for m in methods if m != DD_MERGE]
     if not given.orders and not given.methods:
         pairs.append(("auto", "auto"))
-        methods += [DD_MERGE] if with_dask else []
+        methods += beside
     found = [
         variants.engine(
             "auto" if order == method == "auto" else f"{order} + {method}",

@@ -15,7 +15,6 @@ from fsspec.implementations.local import LocalFileSystem
 from dxjoin.errors import OptionError, OutputError
 from reports import records
 from reports.records import FAILED, Record
-from reports.render import written_files
 
 
 @contextmanager
@@ -37,7 +36,7 @@ def claimed(out: Path) -> Iterator[None]:
 
 def set_aside(out: Path, experiment: str) -> Path | None:
     """Moves an earlier sweep's results into a new subfolder, which is returned."""
-    earlier = set(written_files(out, experiment))
+    earlier = set(records.written_files(out, experiment))
     if not earlier:
         return None
     folder = next(path for n in count(1) if not (path := out / f"previous-{n}").exists())

@@ -16,7 +16,7 @@ from experiments import command, grid, variants
 from experiments.design import Case, Experiment, Variant
 from generators import Joins, checks
 from generators.joins import SHAPES
-from reports import study
+from reports import published
 
 ESTIMATES = ("study", "sample", "exact")
 SWEEPS = ("study", "shapes", "written")
@@ -60,7 +60,9 @@ def cases(given: Namespace) -> list[Case]:
     found = [case("shapes", each) for each in graphs] + [case("written", graphs[0])]
     if given.sweeps or not (grid.is_custom(given) or given.shapes or given.quick):
         # A tenth of the study's core size keeps its estimates' errors and its sizes' proportions.
-        chains = [{"shape": "chain"} | each | {"core_kb": 100} for each, _, _ in study.EXPERIMENT_2]
+        chains = [
+            {"shape": "chain"} | each | {"core_kb": 100} for each, _, _ in published.EXPERIMENT_2
+        ]
         found = [case("study", each) for each in chains] + found
     return [each for each in found if each.variants and each.sweep in (given.sweeps or SWEEPS)]
 

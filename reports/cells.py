@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import stats
 
 from reports.records import FIELDS, OK, WRONG, Record
 
@@ -29,9 +28,12 @@ class Interval:
         """Student's t on the logarithms, since noise multiplies a time and cannot negate it."""
         if len(set(values)) == 1:
             return cls(values[0], values[0], values[0], len(values))
+        from scipy.special import stdtrit
+
         positive = min(values) > 0
         sample = np.log(values) if positive else np.asarray(values, float)
-        margin = stats.t.ppf((1 + CONFIDENCE) / 2, len(sample) - 1) * stats.sem(sample)
+        error = sample.std(ddof=1) / len(sample) ** 0.5
+        margin = stdtrit(len(sample) - 1, (1 + CONFIDENCE) / 2) * error
         bounds = sample.mean() + np.array([0, -margin, margin])
         mean, low, high = (np.exp(bounds) if positive else np.maximum(bounds, 0)).tolist()
         return cls(mean, low, high, len(values))

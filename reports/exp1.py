@@ -4,6 +4,7 @@ from dxjoin.options import METHODS
 from reports import findings, plots, study, tables, trees, words
 from reports.cells import Results
 from reports.page import Block, Figure, Finding, Page, Section
+from reports.published import EXPERIMENT_1
 from reports.records import TOO_LARGE
 
 _INTRODUCTION = (
@@ -31,7 +32,7 @@ def build(results: Results) -> Page:
         findings.regret(large, "auto", large.where(lambda cell: cell.variant in METHODS)),
         findings.speed_up(results, "bloom", "pybloom"),
         _too_large(results),
-        study.size_finding(methods, study.published(methods, study.EXPERIMENT_1)),
+        study.size_finding(methods, study.published(methods, EXPERIMENT_1)),
     ]
     sections = [
         Section(_TITLES.get(name, name), _sweep(name, part)) for name, part in sweeps.items()
@@ -51,7 +52,7 @@ def build(results: Results) -> Page:
 
 
 def _sweep(name: str, ours: Results) -> list[Block | None]:
-    theirs = study.published(ours, study.EXPERIMENT_1)
+    theirs = study.published(ours, EXPERIMENT_1)
     return [
         f"{_TERMS} {findings.constants(ours)}",
         _times(name, ours, theirs),

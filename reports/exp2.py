@@ -5,6 +5,7 @@ from dataclasses import replace
 from reports import findings, plots, study, tables, trees, words
 from reports.cells import Cell, Results
 from reports.page import Block, Figure, Finding, Page, Section
+from reports.published import EXPERIMENT_2
 
 _INTRODUCTION = (
     "A chain can be joined in many orders. Naive goes from left to right. Greedy runs the "
@@ -23,7 +24,7 @@ _SWEEPS = {
 
 
 def build(results: Results) -> Page:
-    theirs = study.published(results, study.EXPERIMENT_2)
+    theirs = study.published(results, EXPERIMENT_2)
     large = results.where(sweep="large") or results
     forced = large.where(lambda cell: cell.variant not in ("auto", "dd.merge"))
     found = [
@@ -57,7 +58,7 @@ def _orders(results: Results) -> Results:
 
 def _sweep(name: str, ours: Results) -> Section:
     title, text = _SWEEPS.get(name, ("The chosen grid", ""))
-    theirs = study.published(ours, study.EXPERIMENT_2)
+    theirs = study.published(ours, EXPERIMENT_2)
     table = tables.by_variant(_orders(ours) + study.labelled(theirs))
     blocks: list[Block | None] = [
         f"{text} {findings.constants(ours)}",

@@ -16,8 +16,12 @@ from dxjoin.errors import InputError
 FORMAT = 1
 RECORDS_FILE = "records.jsonl"
 CSV_FILE = "results.csv"
+REPORT_FILE = "report.html"
+DASK_REPORT_FILE = "dask-report.html"
+FIGURE_FORMATS = ("png", "svg", "pdf")
 
 OK, TOO_LARGE, WRONG, FAILED, SKIPPED = "ok", "too large", "wrong", "failed", "skipped"
+TIMED_OUT = "timed out"
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,13 @@ def write_csv(folder: Path, records: Sequence[Record]) -> None:
         writer = csv.DictWriter(file, list(columns))
         writer.writeheader()
         writer.writerows(rows)
+
+
+def written_files(folder: Path, experiment: str) -> list[Path]:
+    """The files in a folder that this experiment and its report would write."""
+    named = (RECORDS_FILE, CSV_FILE, REPORT_FILE, DASK_REPORT_FILE)
+    figures = [path for kind in FIGURE_FORMATS for path in folder.glob(f"{experiment}-*.{kind}")]
+    return [folder / name for name in named if (folder / name).exists()] + figures
 
 
 def _parse(values: dict[str, Any], path: Path) -> Record:

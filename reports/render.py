@@ -16,10 +16,7 @@ from dxjoin.errors import InputError
 from reports import findings, plots, records, tables, trees, words
 from reports.cells import Results
 from reports.page import Entry, Figure, Page, Section, Table
-
-REPORT_FILE = "report.html"
-DASK_REPORT_FILE = "dask-report.html"
-FORMATS = ("png", "svg", "pdf")
+from reports.records import DASK_REPORT_FILE, REPORT_FILE
 
 
 def render(folder: Path, formats: Sequence[str] = ("png",)) -> Path:
@@ -62,13 +59,6 @@ def render(folder: Path, formats: Sequence[str] = ("png",)) -> Path:
     )
     (folder / REPORT_FILE).write_text(html, encoding="utf-8")
     return folder / REPORT_FILE
-
-
-def written_files(folder: Path, experiment: str) -> list[Path]:
-    """The files in a folder that this experiment and its report would write."""
-    named = (records.RECORDS_FILE, records.CSV_FILE, REPORT_FILE, DASK_REPORT_FILE)
-    figures = [path for kind in FORMATS for path in folder.glob(f"{experiment}-*.{kind}")]
-    return [folder / name for name in named if (folder / name).exists()] + figures
 
 
 def _build(experiment: str, results: Results) -> Page:

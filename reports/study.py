@@ -1,4 +1,4 @@
-"""The grids and published figures of the 2013 Hadoop study that dxjoin follows."""
+"""The study's published results, set beside the measured ones."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,37 +6,10 @@ from typing import Any
 from reports import plots, words
 from reports.cells import Results
 from reports.page import Entry, Figure, Finding, Table
+from reports.published import Published, output_bytes
 from reports.records import OK, TOO_LARGE, Record
 
-BASE = {"core_kb": 1000, "coincide": 50, "duplicate": 2}
-MIXED = {
-    "coincide": [55, 80, 10, 27, 36, 72, 64, 72, 34, 72],
-    "duplicate": [2, 1, 3, 3, 1, 1, 2, 2, 3, 1],
-}
-
-# Each case, its output in KB of text, and its seconds; None is a run that did not finish. The study
-# ran the base case three times, and these are the times of the two runs that agree.
-Published = list[tuple[dict[str, Any], float, dict[str, int | None]]]
-EXPERIMENT_1: Published = [
-    (BASE | {"coincide": 10}, 6200, {"shuffle": 6, "broadcast": 5, "bloom": 9}),
-    (BASE, 6200, {"shuffle": 4, "broadcast": 2, "bloom": 5}),
-    (BASE | {"coincide": 100}, 6200, {"shuffle": 3, "broadcast": 3, "bloom": 4}),
-    (BASE | {"core_kb": 1}, 6.3, {"shuffle": 2, "broadcast": 2, "bloom": 4}),
-    (BASE | {"core_kb": 100_000}, 623_900, {"shuffle": 76, "broadcast": None, "bloom": 97}),
-    (BASE | {"duplicate": 1}, 1600, {"shuffle": 2, "broadcast": 2, "bloom": 3}),
-    (BASE | {"duplicate": 3}, 14_000, {"shuffle": 4, "broadcast": 2, "bloom": 6}),
-]
-EXPERIMENT_2: Published = [
-    ({"tables": 5} | BASE, 100_700, {"naive": 17, "greedy": 17, "dp": 14}),
-    ({"tables": 10} | BASE, 5_800_000, {"naive": 406, "greedy": 166, "dp": None}),
-    ({"tables": 10} | BASE | MIXED, 1_200_000, {"naive": 118, "greedy": 55, "dp": 67}),
-]
 _UNFINISHED = {"broadcast": TOO_LARGE, "dp": "filled the disk"}
-
-
-def published_bytes(kb: float) -> int:
-    """The study wrote a size in MiB as a thousand times as many KB."""
-    return round(kb * 1024 if kb < 1000 else kb / 1000 * 2**20)
 
 
 def published(results: Results, figures: Published) -> Results:
@@ -52,7 +25,7 @@ def published(results: Results, figures: Published) -> Results:
                     variant,
                     status=OK if seconds else _UNFINISHED[variant],
                     seconds=seconds,
-                    output_text_bytes=published_bytes(output_kb),
+                    output_text_bytes=output_bytes(output_kb),
                 )
                 for variant, seconds in times.items()
             ]

@@ -9,7 +9,7 @@ import generators
 from dxjoin.errors import OptionError, OutputError
 from generators.__main__ import main
 from generators.values import Zipf, salt, shuffled
-from reports import study
+from reports import published
 
 
 def joined(dataset, folder) -> pl.DataFrame:
@@ -26,15 +26,15 @@ def table(dataset, name) -> pl.DataFrame:
 
 
 def test_the_studys_row_counts_and_sizes():
-    cases = [({"tables": 2} | each, kb) for each, kb, _ in study.EXPERIMENT_1]
-    cases += [(each, kb) for each, kb, _ in study.EXPERIMENT_2]
+    cases = [({"tables": 2} | each, kb) for each, kb, _ in published.EXPERIMENT_1]
+    cases += [(each, kb) for each, kb, _ in published.EXPERIMENT_2]
     rows = []
     for parameters, published_kb in cases:
         dataset = generators.chain(**parameters)
         rows.append(dataset.result_rows)
         row_bytes = 37 * (parameters["tables"] + 1) + 2 * parameters["tables"]
         assert dataset.result_rows * row_bytes == pytest.approx(
-            study.published_bytes(published_kb), rel=0.05
+            published.output_bytes(published_kb), rel=0.05
         )
     assert rows[:7] == [56_888, 56_888, 56_888, 56, 5_688_888, 14_222, 127_998]
     assert rows[7:] == [455_104, 14_563_328, 3_071_952]
@@ -50,7 +50,7 @@ def test_a_row_is_76_bytes_of_text(tmp_path):
 
 DATASETS = {
     "chain": generators.chain(2, core_kb=10, coincide=10),
-    "mixed": generators.chain(10, core_kb=1, **study.MIXED),
+    "mixed": generators.chain(10, core_kb=1, **published.MIXED),
     "one key": generators.chain(3, keys=1, coincide=100, duplicate=1),
     "integers": generators.chain(3, keys=200, coincide=33.3, duplicate=12, key_type="integer"),
     "zipf": generators.chain(3, keys=300, skew=1.0, seed=3),

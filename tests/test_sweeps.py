@@ -46,7 +46,9 @@ def experiment(keys=(5, 9), **runs) -> Experiment:
 @pytest.fixture
 def sweep(tmp_path, monkeypatch):
     """Runs an experiment into tmp_path. Drawing has tests of its own."""
-    monkeypatch.setattr(command, "render", lambda out: records.write_csv(out, records.load(out)))
+    monkeypatch.setattr(
+        "reports.render.render", lambda out: records.write_csv(out, records.load(out))
+    )
     return lambda toy, *flags: command.run(toy, ["--out", str(tmp_path), *flags])
 
 
