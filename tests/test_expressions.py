@@ -62,7 +62,8 @@ TABLE = pa.table(
 # Each gives DuckDB's values, type and column name.
 NAMED = """
 t + 1; t + 1000; t * i; b - i; u + 1; r + 1; r * m; f - b; -i; m + 1; m * m; m * (1 - m); m * b
-m + w; w * 0.5; 7 / 2; i / t; f / 10; m / 2; r / 2; b // 2; b % 4; m % 2; f % 2; 2 ^ i; 0.07 * 0.07
+m + w; w * 0.5; 7 / 2; i / t; f / 10; m / 2; r / 2; b // 2; b % 4; m % 2; f % 2; 2 ^ i
+0.07 * 0.07
 round(2.5); round(m); round(m, 1); round(f, 2); round(i, -1); floor(m); ceil(i); abs(m); sign(f)
 coalesce(m, 1); coalesce(t, 1); ifnull(i, b); nullif(i, 2); if(o, 1, 2.5); i is null; i is not null
 not o; i in (2, 3); i not in (2, null); i between 0 and 3; s like 'a%'; s not like '%c'; o and i > 2
@@ -80,7 +81,8 @@ sqrt(abs(f)); exp(t); ln(abs(f)); log(abs(b) + 1); log(2, abs(f)); log2(abs(f));
 atan2(f, i); cos(f); degrees(f); cbrt(b); isnan(n); isfinite(n); isinf(f); mod(b, 3)
 greatest(n, 1); least(n, f); least(n, n); greatest(i, t, null); least(s, 'b'); greatest(d, ts)
 n > 1e300; n = n; n = 0; n < f; n in (0, 1, 2, 3, 4, 5, 6, 7); n in ('nan'::double, 5); m < 24
-m = 0.07; m > 0.065; i < 2.5; i = 2.0; t < 1000; t <> 1000; u > -1; u = b; u > b; m = w; m < w; m < f
+m = 0.07; m > 0.065; i < 2.5; i = 2.0; t < 1000; t <> 1000; u > -1; u = b; u > b; m = w; m < w
+m < f
 r = 0.1; f = 0.285; r < f; b >= m; w > i; i = '2'; m = '2.55'; d = '2020-01-31'; ts > '2000-02-29'
 d < ts; d = ts; d < timestamp '2020-01-31 10:00:00'; ts >= date '2000-02-29'; o = 1; o = 'true'
 s < 'b'; s = p; i = null; i is not distinct from null; o is true; o is not false; o or i > 2
@@ -91,7 +93,8 @@ case when i > 2 then i when o then f end; case when null then 1 else 2 end; coal
 coalesce(d, ts); coalesce(i, '3'); coalesce(d, '2001-01-01'); case when true then i else 0 end
 f::int; f::decimal(5, 2); f::varchar; n::varchar; r::double; m::decimal(9, 1); m::double; w::double
 m::varchar; m::decimal; i::decimal(4, 1); i::bool; o::int; o::varchar; o::double; v::double; v::int
-v::decimal(6, 2); v::decimal(4, 0); d::varchar; ts::varchar; ts::date; d::timestamp; ts::time::text
+v::decimal(6, 2); v::decimal(4, 0); d::varchar; ts::varchar; ts::date; d::timestamp
+ts::time::text
 try_cast(b as int); try_cast(n as bigint); try_cast(w as decimal(5, 2)); try_cast(s as date)
 try_cast(n as decimal(9, 2)); 'yes'::boolean; '2020-1-2'::date; '2020-01-02 03:04:05'::date
 '2020-01-02T03:04'::timestamp; '2020-01-02 03:04:05.25+02:00'::timestamp; ts::varchar::timestamp
@@ -106,7 +109,8 @@ lpad(s, 5, 'xy'); rpad(s, 2, '*'); starts_with(s, 'a'); ends_with(s, p); contain
 position('e' in s); strpos(s, p); instr(s, ''); replace(s, 'a', '$1'); replace(s, p, v)
 split_part(s, 'b', 1); split_part(s, 'b', -1); split_part(s, 'b', i); split_part(s, '', 2)
 concat(s, null, i, d); concat_ws('-', s, i, p); regexp_matches(s, '^a.c'); s || m || f
-regexp_replace(s, '(a)', '\\1\\1$', 'g'); regexp_replace(s, '[ac]', ''); regexp_extract(s, 'a(.)', 1)
+regexp_replace(s, '(a)', '\\1\\1$', 'g'); regexp_replace(s, '[ac]', '')
+regexp_extract(s, 'a(.)', 1)
 d + 1; 1 + d; d - i; d - date '2000-01-01'; d + interval 1 month; d - interval '1' year
 interval 2 days + d; ts + interval '1 year 2 days 3 hours'; ts - interval 90 minute
 d + interval (i) day; d + interval (t) month; d + i * interval 1 month; ts + '1.5 hours'::interval
@@ -121,6 +125,11 @@ strftime(d, '%Y/%m/%d %a %b'); strftime(ts, '%H:%M:%S.%f %-d %%'); dayname(d); m
 strptime('31/01/2020', '%d/%m/%Y'); last_day(d); last_day(ts); make_date(2020, abs(t) + 1, 28)
 case when i <> 0 then b // i else -1 end; case when i = 0 then 0 when b % i = 1 then 1 else 2 end
 case when b < 100 then b::tinyint end; case when i > 99 then 'x'::int else 1 end
+d + -interval 1 month; ts + interval (f) second; ts - interval '1.5' second
+d + interval '1' day * 2
+i = 2 is null; i < 3 is not true; not i = 2; not i is null; 'a' || s = 'aabc'; s || 'x' like '%cx'
+-2 ^ 2; 2 ^ 3 ^ 2; 7 // 2 * 2; 1 + 7 % 4 * 2; i + 1 in (3); i is distinct from t + 1; date(ts)
+i < 3 is distinct from true; i between 1 and 2 and o; i + 1 is null; 1 + 2 || 'a'
 coalesce(t, i, s::int); case when s = '12' then s::int end
 """
 
@@ -169,7 +178,8 @@ def test_values_and_type_are_duckdbs(text):
 @pytest.mark.parametrize(
     "text",
     cases("""
-    b * b * b; t * t * t; u - 8; -u; u * u; i + 2147483647; 4611686018427387904 + 4611686018427387904
+    b * b * b; t * t * t; u - 8; -u; u * u; i + 2147483647
+    4611686018427387904 + 4611686018427387904
     b // i; b % i; m % 0; m * m * m * m; w * w; abs(-128::tinyint * 1); b::int; n::bigint; s::int
     m::decimal(3, 2); s::date; round(127::tinyint, -1); make_date(2020, 13, i); strptime(s, '%Y')
     (-2147483647 - 1) // -1; case when i = 0 then b // i end; (n * 1e200)::float
@@ -258,6 +268,12 @@ def test_a_zoned_timestamp_is_read_in_utc():
     assert rows.values("hour(z + interval 1 hour) || ' ' || z") == ["13 2020-01-01 12:00:00+00"]
     with pytest.raises(QueryError, match=r"CAST\("):
         rows.bind("z > d")
+
+
+def test_a_shift_keeps_nanoseconds():
+    rows = one_row(t=(1, pa.timestamp("ns")))
+    shifted = rows.array("t + interval '1 month 1 second'").cast(pa.int64())
+    assert shifted.to_pylist() == [(31 * 86_400 + 1) * 10**9 + 1]
 
 
 def test_encoded_columns_compute_as_their_values():

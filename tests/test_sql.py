@@ -87,6 +87,8 @@ select k from a union all select y from b union all select 0.5
 select k, s from a union select k, null from b
 select k from a except select k from b
 select k from a intersect select k from b
+select 1 as n union select 2 intersect select 2 except select 3
+select * from a where (k, x) in ((1, 10), (2, 20)) or (k, s) = (5, 'r')
 (select k from a order by k limit 2) union all (select k from b order by k desc limit 1)
 select k from a union select k from b order by k desc limit 3 -- ordered
 select k, x from a order by k desc, x nulls first -- ordered
@@ -126,6 +128,10 @@ select k, (select sum(y * x) from b where b.k = a.k and x > 10) as n from a
 select k, (select count(*) from b where b.k = a.k having count(*) < 2) as n from a
 select k, (select "2B" from c where c.k = a.k) as n, (select x) as m from a
 select (select y from b where b.k = a.k) as n from a where k > 1
+select k, (select x from a t where t.s = a.s order by k desc, x limit 1) as n from a
+select k, (select f + x from b where b.k >= a.k order by y nulls first, f limit 1) as n from a
+select k, (select k from b where b.k = a.k limit 1) as n from a
+from a where exists (with t as (select count(*) n from b where b.k = a.k) from t, t u where t.n = 1)
 select (select y from b order by y desc limit 1) as n
 select k, (select count(*) from (select distinct y from b where y <= x)) as n from a
 select k, (select max(y) from b where b.k = a.k) as n from a group by k
@@ -175,7 +181,7 @@ def test_a_scalar_subquery_with_several_rows_is_an_error(inner):
 
 
 def plan_nodes(text):
-    bound = bind_statement(text, lambda name: dx.scan(TABLES[name])._relation)
+    bound = bind_statement(text, lambda name: dx.scan(TABLES[name]).relation)
     return list(walk(rewrite(bound.plan)))
 
 
@@ -213,7 +219,7 @@ UNNEST | select * from unnest([1])
 PIVOT | select * from a pivot (sum(x) for k in (1))
 BY NAME | select k from a union all by name select k from b
 EXCEPT ALL | select k from a except all select k from b
-INTERSECT after | select 1 union select 2 intersect select 2
+twice | with t as (select 1), t as (select 2) select * from t
 PERCENT | select * from a limit 10%
 INTO | select * into t from a
 schema | select * from main.a
@@ -226,7 +232,7 @@ UUID | select s::uuid from a
 PLACEHOLDER | select ? from a
 COLUMNS | select columns('k') from a
 interval of months | select interval 1 month
-LIMIT in a subquery | select (select y from b where b.k = a.k limit 1) from a
+LIMIT in a subquery | select (select y from b where b.k = a.k limit 2) from a
 subquery in this place | select * from a left join b on y in (select x from a)
 several columns | select * from a where (k, x) not in (select k, y from b)
 ON or USING | select * from a join b

@@ -1,6 +1,9 @@
 """Making expressions: types are checked, casts are inserted and constants are folded."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -11,12 +14,20 @@ from dxjoin import types
 from dxjoin.errors import EvaluationError, QueryError
 from dxjoin.expr.evaluation import evaluate
 from dxjoin.expr.functions import FUNCTIONS
-from dxjoin.expr.functions.base import BOOLEAN, DOUBLE, Untyped, integer_range, is_untyped_text
+from dxjoin.expr.functions.base import (
+    BOOLEAN,
+    DATE,
+    DOUBLE,
+    Untyped,
+    integer_range,
+    is_untyped_text,
+)
 from dxjoin.expr.functions.casts import conversion
 from dxjoin.expr.functions.comparison import COMPARISONS
 from dxjoin.expr.show import show, symbol
 from dxjoin.expr.tree import Call, Expr, Literal
 
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ONE_ROW = pl.DataFrame(height=1)
 _INTEGER_TYPES = (pa.int32(), pa.int64(), pa.decimal128(types.MAX_DIGITS, 0))
 
@@ -112,6 +123,9 @@ def _same_value(constant: Literal, type: pa.DataType) -> Literal | None:
         return Literal(value, type) if value in integer_range(types.decoded(type)) else None
     if types.is_number(constant.type) and type == DOUBLE:
         return Literal(float(value), type)
+    if isinstance(value, str) and type == DATE and _ISO_DATE.fullmatch(value):
+        with suppress(ValueError):
+            return Literal(date.fromisoformat(value), type)
     return None
 
 
@@ -120,6 +134,8 @@ def _comparable(operand: Expr, other: Expr) -> Expr:
     if not isinstance(operand, Literal) or types.is_null(other.type):
         return operand
     type, value = types.decoded(other.type), operand.value
+    if types.is_timestamp(type) and type.unit == "s":
+        type = types.plain(type)  # Its storage has milliseconds, which the constant may keep.
     if is_untyped_text(operand):
         return (
             operand if isinstance(other, Untyped) and is_untyped_text(other) else _read(value, type)
@@ -132,8 +148,6 @@ def _comparable(operand: Expr, other: Expr) -> Expr:
         return _same_value(operand, type) or operand
     if isinstance(other, Literal) or types.key_type(operand.type, type) is None:
         return operand
-    if types.is_timestamp(type) and type.unit == "s":
-        type = types.plain(type)
     exact = exact_cast(operand, type)
     return exact if isinstance(exact, Literal) and exact.value is not None else operand
 

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, NoReturn
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError, SqlglotError
-from sqlglot.parser import Parser
 from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokens import Token, TokenType
 
@@ -39,17 +38,20 @@ class _Parser(DuckDBParser):
     """Leaves calls as they were written, where sqlglot would translate them to its own terms."""
 
     FUNCTIONS: ClassVar[dict[str, Any]] = {}
+    EXTRACT_FUNCTIONS: ClassVar[dict[str, Any]] = {}
     FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
         name: DuckDBParser.FUNCTION_PARSERS[name]
-        for name in ("CAST", "TRY_CAST", "SUBSTRING", "TRIM", "POSITION")
-    } | {"EXTRACT": Parser._parse_extract}
+        for name in ("CAST", "TRY_CAST", "EXTRACT", "SUBSTRING", "TRIM", "POSITION")
+    }
 
     def _parse_join(self, *args: Any, **kwargs: Any) -> Any:
-        # The tree alone does not tell a comma from a JOIN whose ON was forgotten.
-        comma = bool(self._curr) and self._curr.token_type == TokenType.COMMA
+        first = self._curr.token_type if self._curr else None
         join = super()._parse_join(*args, **kwargs)
         if join is not None:
-            join.meta["comma"] = comma
+            join.meta["comma"] = first == TokenType.COMMA
+            # sqlglot would make a cross join of a JOIN whose ON was forgotten.
+            if first == TokenType.JOIN and join.kind == "CROSS":
+                join.set("kind", None)
         return join
 
 

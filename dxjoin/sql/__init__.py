@@ -15,6 +15,6 @@ __all__ = ["Field", "Relation", "bind_statement"]
 
 def bind_statement(text: str, tables: Callable[[str], Relation]) -> Relation:
     """The query's result. `tables` opens a table by its name as written, or raises."""
-    from dxjoin.sql import statement
+    from dxjoin.sql.statement import bind
 
-    return statement.bind(text, tables)
+    return bind(text, tables)

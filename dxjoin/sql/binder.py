@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 
 from sqlglot import exp
 
 from dxjoin import types
 from dxjoin.errors import QueryError
 from dxjoin.expr import call, cast, literal, show
-from dxjoin.expr.functions.base import BIGINT, BOOLEAN, a_boolean
+from dxjoin.expr.functions.base import BOOLEAN, a_boolean
 from dxjoin.expr.parse import Syntax, allow, bare, refuse, refuse_node, written
-from dxjoin.expr.tree import Column, Expr, Literal, columns_of
+from dxjoin.expr.tree import Column, Expr, columns_of
 from dxjoin.sql import constants, functions
 from dxjoin.sql.functions import NULL
 from dxjoin.sql.grouping import Grouping
+from dxjoin.sql.intervals import bind_interval, is_interval
 from dxjoin.sql.relation import Relation
 
 _COMPARISONS = {
@@ -87,6 +87,15 @@ class Binder:
                 return literal(node.this)
             case exp.Neg(this=exp.Literal(is_string=False)):
                 return constants.number(f"-{node.this.this}")
+            case exp.Interval() | exp.Neg() | exp.Mul() | exp.Cast() if is_interval(node):
+                interval = bind_interval(node, self.bind)
+                if interval.months or not interval.duration:
+                    refuse("An interval of months or years that is not added to a date", node)
+                return interval.duration
+            case exp.Cast():
+                allow(node, "this", "to", "safe")
+                target = constants.data_type(node.to)
+                return cast(self.bind(node.this), target, or_null=isinstance(node, exp.TryCast))
             case exp.Neg() | exp.Not():
                 return call(node.key, self.bind(node.this))
             case exp.And() | exp.Or():
@@ -110,14 +119,6 @@ class Binder:
                 return self._nested("exists", node.this)
             case exp.Subquery():
                 return self._nested("scalar", node)
-        if span := self._span(node):
-            if span[0] is not None or span[1] is None:
-                refuse("An interval of months or years that is not added to a date", node)
-            return span[1]
-        if isinstance(node, exp.Cast):
-            allow(node, "this", "to", "safe")
-            type_ = constants.data_type(node.to)
-            return cast(self.bind(node.this), type_, or_null=isinstance(node, exp.TryCast))
         if type(node) in _OPERATORS:
             return self._operator(_OPERATORS[type(node)], node)
         if type(node) in _SPECIAL:
@@ -137,6 +138,12 @@ class Binder:
         for scope in self.scopes[1:]:
             found = found or scope.find(name, table)
         if found is None:
+            if (
+                table
+                and (whole := self.scopes[0].find(table))
+                and types.is_nested(whole.column.type)
+            ):
+                refuse("A field of a struct", node)
             owners = [s for s in self.scopes if (table or "").lower() in map(str.lower, s.tables)]
             found = (*owners, self.scopes[0])[0].resolve(name, table)
         return found.column
@@ -150,54 +157,24 @@ class Binder:
             return self._nested(function, right.this, left)
         if function in _OPPOSITES and isinstance(right, exp.All):
             return call("not", self._nested(_OPPOSITES[function], right.this, left))
+        if function == "eq" and isinstance(left, exp.Tuple):
+            return self._rows_equal(left, right)
         return self._binary(function, left, right)
 
     def _binary(self, function: str, left: Syntax, right: Syntax) -> Expr:
-        if function == "add" and self._span(left) and not self._span(right):
+        if function == "add" and is_interval(left):
             left, right = right, left
-        if function not in ("add", "sub") or not (span := self._span(right)):
-            return call(function, self.bind(left), self.bind(right))
-        result, (months, duration) = self.bind(left), span
-        if months is not None:
-            result = call(
-                "add_months", result, call("neg", months) if function == "sub" else months
-            )
-        return result if duration is None else call(function, result, duration)
+        if function in ("add", "sub") and is_interval(right):
+            interval = bind_interval(right, self.bind)
+            interval = interval.times(literal(-1)) if function == "sub" else interval
+            return interval.after(self.bind(left))
+        return call(function, self.bind(left), self.bind(right))
 
-    def _span(self, node: Syntax) -> tuple[Expr | None, Expr | None] | None:
-        """If the node is an interval, its number of months and its fixed duration."""
-        times = None
-        match node := bare(node):
-            case exp.Interval(this=exp.Literal()) if not node.unit:
-                text = node.name
-            case exp.Interval() if isinstance(node.unit, exp.Var):
-                text, times = f"1 {node.unit.name}", self.bind(node.this)
-                if isinstance(times, Literal) and isinstance(times.value, str):
-                    text, times = f"{times.value.partition('.')[0]} {node.unit.name}", None
-                elif not types.is_integer(times.type):
-                    times = cast(call("trunc", times), BIGINT)
-            case exp.Cast(this=exp.Literal()) if node.to.is_type("interval"):
-                text = node.name
-            case exp.Mul() if any(
-                isinstance(bare(x), exp.Interval) for x in node.iter_expressions()
-            ):
-                factor, span = sorted(node.iter_expressions(), key=lambda x: bool(self._span(x)))
-                months, duration = self._span(span) or (None, None)
-                times = self.bind(factor)
-                return months and call("mul", months, times), duration and call(
-                    "mul", duration, times
-                )
-            case _:
-                return None
-        count, length = constants.interval(text)
-        parts: list[Expr | None] = [
-            literal(count) if count else None,
-            literal(length) if length != timedelta(0) or not count else None,
-        ]
-        months, duration = (
-            part and (call("mul", part, times) if times else part) for part in parts
-        )
-        return months, duration
+    def _rows_equal(self, left: Syntax, right: Syntax) -> Expr:
+        if not isinstance(right, exp.Tuple) or len(left.expressions) != len(right.expressions):
+            raise QueryError(f"{written(left)} and {written(right)} differ in length.")
+        pairs = zip(left.expressions, right.expressions, strict=True)
+        return call("and", *(call("eq", self.bind(a), self.bind(b)) for a, b in pairs))
 
     def _test(self, node: Syntax) -> Expr:
         escape = []
@@ -216,6 +193,9 @@ class Binder:
                 result = call("and", call("ge", value, low), call("le", value, high))
             case exp.In() if node.args.get("query"):
                 result = self._nested("eq", node.args["query"], node.this)
+            case exp.In(this=exp.Tuple()):
+                allow(node, "this", "expressions")
+                result = call("or", *(self._rows_equal(node.this, row) for row in node.expressions))
             case exp.In():
                 allow(node, "this", "expressions")
                 result = call("in", self.bind(node.this), *map(self.bind, node.expressions))

@@ -1,14 +1,12 @@
-"""Numbers, type names and intervals, as they are written."""
+"""Numbers and type names, as they are written."""
 
 import re
-from datetime import timedelta
 from decimal import Decimal
 
 import pyarrow as pa
 
 from dxjoin.errors import QueryError
 from dxjoin.expr import literal
-from dxjoin.expr.functions.temporal import MICROSECONDS, MONTHS, unit_named
 from dxjoin.expr.parse import Syntax, allow, refuse, written
 from dxjoin.expr.tree import Literal
 from dxjoin.types import MAX_DIGITS
@@ -36,7 +34,6 @@ _TYPES = {
     "TIMESTAMP_NS": pa.timestamp("ns"),
     "TIMESTAMPTZ": pa.timestamp("us", "UTC"),
 }
-_AMOUNT = re.compile(r"\s*([+-]?\d+(?:\.\d+)?)\s*([A-Za-z]+)\s*")
 
 
 def number(text: str) -> Literal:
@@ -63,17 +60,3 @@ def data_type(node: Syntax) -> pa.DataType:
     if name not in _TYPES or node.expressions:
         refuse(f"The type {written(node)}")
     return _TYPES[name]
-
-
-def interval(text: str) -> tuple[int, timedelta]:
-    """The months, and the fixed remainder, of a text such as '1 year 2 days'."""
-    if not text.strip() or _AMOUNT.sub("", text):
-        raise QueryError(f"Cannot read the interval {text!r}. Write it like '1 day 12 hours'.")
-    months, microseconds = Decimal(0), Decimal(0)
-    for amount, name in _AMOUNT.findall(text):
-        unit = unit_named(name)
-        months += Decimal(amount) * MONTHS.get(unit, 0)
-        microseconds += Decimal(amount) * MICROSECONDS.get(unit, 0)
-    if months % 1 or abs(microseconds) >= 2**63:
-        refuse(f"The interval {text!r}")
-    return int(months), timedelta(microseconds=int(microseconds))

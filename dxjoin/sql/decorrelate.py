@@ -8,13 +8,14 @@ values, which then rise as equalities (Neumann and Kemper, "Unnesting Arbitrary 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dxjoin.expr import call, literal
+from dxjoin.expr import aggregate, call, literal
 from dxjoin.expr.parse import refuse
 from dxjoin.expr.tree import Call, Column, Expr, columns_of, conjunction, conjuncts, substitute
 from dxjoin.plan.derive import column_for, extended
-from dxjoin.plan.logical import Aggregate, Filter, Join, Limit, Node, Project, Sort
+from dxjoin.plan.logical import Aggregate, Filter, Join, Limit, Node, Project, Sort, SortKey
 from dxjoin.plan.rewrites.building import where
 from dxjoin.plan.traverse import fresh, walk
+from dxjoin.sql.grouping import Grouping
 
 Pulled = tuple[Node, list[Expr]]
 """A plan that does not read the outer row, and the predicates that match its rows to that row."""
@@ -75,9 +76,16 @@ class Decorrelator:
         what = "LIMIT" if isinstance(node, Limit) else "UNION, or a RIGHT or FULL join,"
         refuse(f"{what} in a subquery that refers to the enclosing query")
 
-    def join_aggregate(self, node: Aggregate) -> tuple[Node, Restated]:
-        """The outer rows, each with its row of an aggregate that has no keys."""
+    def join_aggregate(
+        self, node: Aggregate, first_by: Sequence[SortKey] = ()
+    ) -> tuple[Node, Restated]:
+        """The outer rows, each with its row of an aggregate that has no keys.
+
+        With `first_by`, the aggregate sees only the rows that tie for first in that order.
+        """
         grouped, rising = self._grouped(node)
+        for key in first_by:
+            grouped = replace(grouped, child=_first_rows(grouped.child, grouped.keys, key))
         plan = Join(self.outer, grouped, "left" if rising else "inner", conjunction(rising))
         return plan, _counts_from_zero(node)
 
@@ -103,7 +111,7 @@ class Decorrelator:
         condition = conjunction(substitute(part, new) for part in parts)
         return replace(node, left=left, condition=condition), rising
 
-    def _grouped(self, node: Aggregate) -> Pulled:
+    def _grouped(self, node: Aggregate) -> tuple[Aggregate, list[Expr]]:
         """The aggregate, with the inner operands of the rising equalities as further keys."""
         child, rising = self.pull(node.child)
         stuck = any(self._inner_operands(predicate, child) is None for predicate in rising)
@@ -175,6 +183,20 @@ def _origin(plan: Node, columns: set[Column]) -> Node:
         if join.how in ("inner", "right") and columns <= set(join.right.columns):
             return _origin(join.right, columns)
     return plan
+
+
+def _first_rows(plan: Node, keys: Sequence[Column], order: SortKey) -> Node:
+    """The rows that no other row with the same keys sorts before."""
+    copy, new = fresh(plan)
+    grouping, value = Grouping(), new[order.column]
+    for key in keys:
+        grouping.add_key(new[key])
+    best: Expr = grouping.add_call(aggregate("max" if order.descending else "min", value))
+    if not order.nulls_last:
+        rows, known = (grouping.add_call(aggregate("count", arg)) for arg in (None, value))
+        best = call("case", call("eq", rows, known), best, literal(None))
+    same = [*_same_values({key: new[key] for key in keys}), *_same_values({order.column: best})]
+    return Join(plan, grouping.over(copy), "semi", conjunction(same))
 
 
 def _twin(column: Column) -> Column:

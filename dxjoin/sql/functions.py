@@ -1,14 +1,15 @@
 """The functions that SQL can call by name, in terms of those of `dxjoin.expr`."""
 
+import difflib
 from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime
 from functools import partial
 
-from dxjoin.errors import QueryError, suggest
+from dxjoin.errors import QueryError
 from dxjoin.expr import aggregate, call, cast, literal
 from dxjoin.expr.aggregates import AGGREGATES
 from dxjoin.expr.functions import FUNCTIONS
-from dxjoin.expr.functions.base import BOOLEAN
+from dxjoin.expr.functions.base import BOOLEAN, DATE
 from dxjoin.expr.functions.comparison import COMPARISONS
 from dxjoin.expr.functions.temporal import PART_FUNCTIONS
 from dxjoin.expr.tree import AggregateCall, Expr
@@ -58,6 +59,7 @@ def _concat_ws(separator: Expr, *parts: Expr) -> Expr:
 # The number of arguments, or None for two or more, and the expansion.
 _MACROS: dict[str, tuple[int | None, Callable[..., Expr]]] = {
     "concat_ws": (None, _concat_ws),
+    "date": (1, lambda value: cast(value, DATE)),
     "if": (3, partial(call, "case")),
     "ifnull": (2, partial(call, "coalesce")),
     "nullif": (2, lambda a, b: call("case", call("eq", a, b), NULL, a)),
@@ -69,8 +71,8 @@ _MACROS: dict[str, tuple[int | None, Callable[..., Expr]]] = {
 
 def check_known(name: str) -> None:
     if name not in _NAMES and name not in _MACROS and name not in AGGREGATE_NAMES:
-        hint = suggest(name, [*_NAMES, *_MACROS, *AGGREGATE_NAMES])
-        hint = hint if hint.endswith("?") else "See docs/sql.md for those that are."
+        nearest = difflib.get_close_matches(name, [*_NAMES, *_MACROS, *AGGREGATE_NAMES], 1, 0.8)
+        hint = f"Did you mean {nearest[0]!r}?" if nearest else "See docs/sql.md for what is."
         raise QueryError(f"The function {name} is not supported. {hint}")
 
 

@@ -27,15 +27,19 @@ _SYMBOLS = {
     exp.NullSafeEQ: "IS NOT DISTINCT FROM",
     exp.NullSafeNEQ: "IS DISTINCT FROM",
 }
-_KEYWORDS = {"day", "hour", "if", "left", "minute", "month", "nullif", "replace", "right"} | {
-    *("second", "year", "quarter", "week")
+# DuckDB quotes every keyword. These are the ones that are likely to name a column or a function.
+_KEYWORDS = {
+    *("year", "quarter", "month", "week", "day", "hour", "minute", "second", "time"),
+    *("if", "left", "right", "nullif", "replace", "days", "hours", "minutes", "seconds"),
+    *("class", "comment", "cost", "data", "distance", "group", "index", "key", "label", "level"),
+    *("name", "order", "position", "source", "start", "text", "timestamp", "type", "user", "value"),
 }
 
 
 def default_name(node: Syntax) -> str:
     match node := bare(node):
         case exp.Column():
-            return ".".join(part.name for part in node.parts)
+            return ".".join(_quoted(part.name) for part in node.parts)
         case exp.Boolean():
             return str(node.this).lower()
         case exp.Neg() if not isinstance(node.this, exp.Literal):
@@ -89,7 +93,12 @@ def _call(name: str, args: list[Syntax]) -> str:
         return "count_star()"
     if name in ("coalesce", "ifnull"):
         name = "COALESCE"
-    return (f'"{name}"' if name in _KEYWORDS else name) + f"({_listed(args)})"
+    return f"{_quoted(name)}({_listed(args)})"
+
+
+def _quoted(name: str) -> str:
+    plain = name.isidentifier() and name.lower() not in _KEYWORDS
+    return name if plain else '"' + name.replace('"', '""') + '"'
 
 
 def unique_names(names: Iterable[str]) -> list[str]:

@@ -13,6 +13,7 @@ from dxjoin.plan.derive import shared
 from dxjoin.plan.logical import Aggregate, Join, Limit, Node, Union
 from dxjoin.plan.traverse import walk
 from dxjoin.sql.binder import Binder
+from dxjoin.sql.decorrelate import free_columns
 from dxjoin.sql.expressions import depth_checked
 from dxjoin.sql.relation import NO_TABLE, Relation
 from dxjoin.sql.select import ENDING, bind_ending, bind_select
@@ -30,8 +31,11 @@ def _query(tables: Tables, node: Syntax, outer: tuple[Relation, ...]) -> Relatio
     """The result, whose plan has exactly its columns."""
     if clause := node.args.get("with_"):
         allow(clause, "expressions")
+        names = [definition.alias.lower() for definition in clause.expressions]
         for definition in clause.expressions:
-            tables = _with_table(tables, definition, node)
+            if names.count(definition.alias.lower()) > 1:
+                raise QueryError(f"WITH defines {definition.alias!r} twice. Rename one.")
+            tables = _with_table(tables, definition, node, outer)
     match node:
         case exp.Select():
             clause = FromClause(lambda name: tables(name).fresh(), partial(_query, tables), outer)
@@ -50,17 +54,20 @@ def _query(tables: Tables, node: Syntax, outer: tuple[Relation, ...]) -> Relatio
     return bind_ending(node, result)
 
 
-def _with_table(tables: Tables, definition: Syntax, user: Syntax) -> Tables:
+def _with_table(
+    tables: Tables, definition: Syntax, user: Syntax, outer: tuple[Relation, ...]
+) -> Tables:
     """The tables, and one that WITH defines. It is bound when it is first used."""
     allow(definition, "this", "alias", "materialized")
     name = definition.alias.lower()
 
     @cache
     def defined() -> Relation:
-        relation = named(_query(tables, definition.this, ()), definition.args["alias"])
+        relation = named(_query(tables, definition.this, outer), definition.args["alias"])
         uses = sum(table.name.lower() == name for table in user.find_all(exp.Table))
         # Scans and joins are better repeated, as each use then pushes its own filters into them.
-        if uses > 1 and any(isinstance(node, Aggregate | Limit) for node in walk(relation.plan)):
+        costly = any(isinstance(node, Aggregate | Limit) for node in walk(relation.plan))
+        if uses > 1 and costly and not free_columns(relation.plan):
             return Relation(shared(relation.plan), relation.fields)
         return relation
 
@@ -74,8 +81,6 @@ def _operands(node: Syntax) -> list[Syntax]:
         allow(node, "this", "expression", "distinct", "with_", *ENDING)
         operands.append(node.expression)
         left = node.this
-        if isinstance(node, exp.Intersect) and isinstance(left, exp.Union | exp.Except):
-            refuse("INTERSECT after UNION or EXCEPT, without parentheses,")
         both_unions = isinstance(node, exp.Union) and isinstance(left, exp.Union)
         if not both_unions or left.args.get("distinct") != node.args.get("distinct"):
             return [left, *reversed(operands)]

@@ -15,7 +15,7 @@ from dxjoin.expr.tree import Call, Column, Expr, Literal, conjunction, conjuncts
 from dxjoin.plan.derive import shared
 from dxjoin.plan.logical import Aggregate, Filter, Join, Limit, Node, Project, Sort
 from dxjoin.plan.rewrites.building import where
-from dxjoin.plan.traverse import fresh
+from dxjoin.plan.traverse import fresh, walk
 from dxjoin.sql.decorrelate import Decorrelator, free_columns
 from dxjoin.sql.functions import NULL
 from dxjoin.sql.grouping import Grouping, ungrouped
@@ -169,9 +169,23 @@ def _unknown(outer: Node, subquery: _Subquery) -> tuple[Node, Expr]:
     return joined, substitute(call("or", call("gt", rows, known), null_operand), counts)
 
 
+def _top_row(plan: Node) -> Sort | None:
+    """If the plan is a LIMIT 1, the order in which it takes its row."""
+    match plan:
+        case Limit(Sort() as order, 1, 0):
+            return order
+        case Limit(child, 1, 0) if not any(isinstance(node, Sort) for node in walk(child)):
+            return Sort(child, ())
+    return None
+
+
 def _scalar(outer: Node, plan: Node) -> tuple[Node, Expr]:
     decorrelator = Decorrelator(outer)
     below, (value,) = _peeled(plan)
+    if decorrelator.is_correlated(plan) and (top := _top_row(below)):
+        grouping = Grouping()
+        first = grouping.add_call(aggregate("any", value))
+        return decorrelator.join_aggregate(grouping.over(top.child), top.keys)[0], first
     if not isinstance(below, Aggregate) or below.keys:
         grouping = Grouping()
         first, rows = map(grouping.add_call, (aggregate("any", value), aggregate("count")))

@@ -109,6 +109,12 @@ def a_timestamp(arg: Expr) -> pa.DataType | None:
     return pa.timestamp("us", value_type(arg).tz) if types.is_timestamp(arg.type) else TIMESTAMP
 
 
+def _shiftable(arg: Expr) -> pa.DataType | None:
+    """Like `a_timestamp`, but nanoseconds are kept."""
+    type = value_type(arg)
+    return type if types.is_timestamp(type) and type.unit == "ns" else a_timestamp(arg)
+
+
 def _part_rule(args: Sequence[Expr]) -> Signature | None:
     if len(args) != 2:
         return None
@@ -196,7 +202,8 @@ def _on_ticks(apply: Callable[[pl.Expr, pl.Expr], pl.Expr]) -> Callable[..., pl.
     """Arithmetic on the stored integers, widened so that the cast back finds an overflow."""
 
     def build(call: Call, a: pl.Expr, b: pl.Expr) -> pl.Expr:
-        ticks = apply(a.to_physical().cast(pl.Int128), b.to_physical().cast(pl.Int128))
+        a, b = (operand.to_physical().cast(pl.Int128) for operand in (a, b))
+        ticks = apply(a, b * 1000 if getattr(call.type, "unit", None) == "ns" else b)
         narrow = ticks.cast(pl.Int32 if types.is_date(call.type) else pl.Int64)
         return narrow.cast(types.storage(call.type))
 
@@ -208,7 +215,7 @@ def _shift_rule(args: Sequence[Expr]) -> Signature | None:
         return None
     return (
         takes(a_date, an_integer)(args)
-        or takes(a_timestamp, an_interval)(args)
+        or takes(_shiftable, an_interval)(args)
         or takes(an_interval, an_interval)(args)
     )
 
@@ -235,7 +242,7 @@ FUNCTIONS = {
         always,
     ),
     "add_months": Function(
-        takes(a_timestamp, an_integer),
+        takes(_shiftable, an_integer),
         lambda call, value, months: value.dt.offset_by(months.cast(pl.String) + "mo"),
         always,
     ),

@@ -56,7 +56,9 @@ def _like(call: Call, text: pl.Expr, pattern: pl.Expr, *_: pl.Expr) -> pl.Expr:
     if not isinstance(call.args[1], Literal):
         regex = pattern.str.escape_regex().str.replace_many(["%", "_"], [".*", "."])
         return text.str.contains("(?s)^" + regex + "$")
-    written, escape, *_ = [*(constant(arg, "A pattern") for arg in call.args[1:]), ""]
+    written, escape = [*(constant(arg, "A pattern") for arg in call.args[1:]), ""][:2]
+    if written is None:
+        return pl.lit(None, pl.Boolean)
     tokens = _like_tokens(written, escape)
     open_start, open_end = tokens[:1] == [("%", True)], tokens[-1:] == [("%", True)]
     tokens = tokens[open_start : len(tokens) - open_end]
@@ -142,9 +144,7 @@ def _pad(call: Call, text: pl.Expr, *_: pl.Expr) -> pl.Expr:
 
 
 def _regexp_replace(call: Call, text: pl.Expr, *_: pl.Expr) -> pl.Expr:
-    pattern, new, flags, *_ = [*(constant(arg, "A pattern") for arg in call.args[1:]), ""]
-    if set(flags) - set("gi"):
-        raise QueryError(f"regexp_replace takes the options g and i, not {flags!r}.")
+    pattern, new, flags = [*(constant(arg, "A pattern") for arg in call.args[1:]), ""][:3]
     new = new.replace("$", "$$")
     for group in range(10):
         new = new.replace(f"\\{group}", f"${{{group}}}")
@@ -160,6 +160,10 @@ def _regexp_extract(call: Call, text: pl.Expr, pattern: pl.Expr, *_: pl.Expr) ->
 def _regex_rule(rule: Rule) -> Rule:
     def checked(args: Sequence[Expr]) -> Signature | None:
         signature = _with_constants(rule, "A regular expression and its options")(args)
+        if signature is not None and len(args) == 4:
+            flags = constant(args[3], "The options") or ""
+            if set(flags) - set("gi"):
+                raise QueryError(f"regexp_replace takes the options g and i, not {flags!r}.")
         if signature is not None and (pattern := constant(args[1], "A pattern")) is not None:
             try:
                 pl.Series([""]).str.contains(pattern)
