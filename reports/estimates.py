@@ -47,7 +47,7 @@ def _q_error(results: Results) -> tuple[Finding, Section] | None:
     ]
     finding = Finding(
         f"The q-error is {median} at the median and {high} at the 90th percentile",
-        f"Over {len(every)} filtered joins, {np.count_nonzero(real == 0)} of them empty. "
+        f"Over {len(every)} filtered joins, none of them empty. "
         f"The worst is {words.figures(every.max())}.",
     )
     return finding, Section(

@@ -15,7 +15,7 @@ def build(results: Results) -> Page:
         ours = [name for name in part.variants if name != "dask"]
         findings += [ratios.finding(heading, part, name, ["dask"]) for name in ours]
         panels = {name: ratios.speeds(part, name, ["dask"]) for name in ours}
-        figure = ratios.figure(size, panels, "Speed over Dask DataFrame. Red is a loss.")
+        figure = ratios.figure(size, panels, "Speed over Dask DataFrame. Left of 1 is a loss.")
         sections.append(
             Section(heading, [figure, ratios.table("Median time, and peak memory", part)])
         )

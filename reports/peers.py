@@ -25,7 +25,7 @@ def build(results: Results) -> Page:
                 ratios.figure(
                     part.cells[0].sweep,
                     {name: ratios.speeds(part, "dxjoin", _FAST)},
-                    "dxjoin's speed over the faster of DuckDB and Polars. Red is a loss.",
+                    "dxjoin's speed over the faster of DuckDB and Polars. Left of 1 is a loss.",
                 ),
                 ratios.table("Median time, and peak memory", part, "dxjoin", _FAST),
             ],
@@ -33,7 +33,7 @@ def build(results: Results) -> Page:
         for name, part in families.items()
     ]
     panels = {f"{ours} over {peer}": ratios.speeds(results, ours, [peer]) for ours, peer in _OTHERS}
-    caption = "Speed over each peer, on the workloads that both finished. Red is a loss."
+    caption = "Speed over each peer, on the workloads that both finished. Left of 1 is a loss."
     sections.append(Section("Dask DataFrame and Spark", [ratios.figure("others", panels, caption)]))
     return Page(
         "dxjoin beside its peers",

@@ -8,7 +8,7 @@ from matplotlib import ticker
 from reports import plots, words
 from reports.cells import Cell, Results
 from reports.page import Entry, Figure, Finding, Table
-from reports.records import OK
+from reports.records import OK, SKIPPED
 
 Ratios = dict[str, float]
 
@@ -43,21 +43,18 @@ def finding(subject: str, results: Results, ours: str, peers: Sequence[str]) -> 
             f"{ours} is slower on none; its least lead is {words.times(min(ratios.values()))}."
         )
     left_out = [
-        f"{title(case)} ({cell.variant}: {outcome(cell)})"
+        f"{title(case)} ({cell.variant}: {cell.status})"
         for case in results.cases()
         for cell in case
         if title(case) not in ratios
         and cell.variant in (ours, *peers)
-        and outcome(cell) not in (OK, "skipped")
+        and cell.status not in (OK, SKIPPED)
     ]
     if left_out:
         detail += f" Left out: {', '.join(left_out)}."
-    peer = peers[0] if len(peers) == 1 else f"the faster of {' and '.join(peers)}"
+    ran = [peer for peer in peers if results.where(variant=peer).ranked()]
+    peer = ran[0] if len(ran) == 1 else f"the faster of {' and '.join(ran)}"
     return Finding(f"{subject}: {ours} is {words.times(mean)} as fast as {peer}", detail)
-
-
-def outcome(cell: Cell) -> str:
-    return cell.records[-1].status
 
 
 def figure(name: str, panels: Mapping[str, Ratios], caption: str) -> Figure | None:
@@ -104,8 +101,8 @@ def table(caption: str, results: Results, ours: str = "", peers: Sequence[str] =
 def _entry(cell: Cell | None, least: float | None, contested: bool) -> Entry:
     if cell is None:
         return Entry("not run", tone="quiet")
-    if not (median := cell.median()) or outcome(cell) != OK:
-        return Entry(outcome(cell), tone="quiet" if outcome(cell) == "skipped" else "bad")
+    if not (median := cell.median()):
+        return Entry(cell.status, tone="quiet" if cell.status == SKIPPED else "bad")
     peak = words.amount("bytes", max(cell.values("peak_memory_bytes"), default=None))
     note = ", ".join(filter(None, [peak, "one run" * (len(cell.records) == 1)]))
     return Entry(words.duration(median), note, "best" if contested and median == least else "")

@@ -8,6 +8,7 @@ from reports.cells import Results
 from reports.page import Block, Entry, Finding, Page, Section, Table
 from reports.records import OK
 
+_UNIFORM = "uniform keys"
 _HEADINGS = {
     "memory": "Larger than memory",
     "workers": "Larger than two workers' memory",
@@ -45,14 +46,15 @@ def _blocks(name: str, part: Results) -> list[Block | None]:
         return [Table("A worker was killed in each run", ["plan", "stage", "answer"], rows, 3)]
     table = ratios.table("Median time, and peak memory", part)
     if name in ("rows", "partitions"):
-        panels = [*plots.swept(part, "seconds", name), *plots.swept(part, "tasks", name)]
+        metrics = ["seconds", "tasks" if name == "partitions" else "peak_memory_bytes"]
+        panels = [panel for metric in metrics for panel in plots.swept(part, metric, name)]
         return [plots.lines(name, panels), table]
     return [plots.bars(name, part, columns=2) if name == "skew" else None, table]
 
 
 def _peaks(results: Results) -> Iterator[Finding]:
     for cell in results.where(lambda cell: cell.variant != "duckdb"):
-        limit = words.size(cell.parameters["limit_mb"] * 10**6)
+        limit = cell.parameters["limit"].removeprefix("under ")
         if not (median := cell.median()):
             yield Finding(
                 f"{cell.variant} did not finish under {limit}", cell.records[-1].error or ""
@@ -75,16 +77,16 @@ def _growth(results: Results, parameter: str) -> Iterator[Finding]:
                 f"{words.times(large / small)} the {parameter} took {variant} "
                 f"{words.times(after / before)} as long",
                 "That is the worst step. "
-                + "; ".join(f"{words.count(x)}: {words.duration(y)}" for x, y in points)
+                + "; ".join(f"{x:,} {parameter}: {words.duration(y)}" for x, y in points)
                 + ".",
             )
 
 
 def _skew(results: Results) -> Finding | None:
     found = {}
-    for hot in results.where(lambda cell: cell.parameters["hot"]):
+    for hot in results.where(lambda cell: cell.parameters["keys"] != _UNIFORM):
         method = hot.parameters["method"]
-        even = results.one(variant=hot.variant, method=method, hot=0)
+        even = results.one(variant=hot.variant, method=method, keys=_UNIFORM)
         if even and (skewed := hot.median()) and (uniform := even.median()):
             found[f"{hot.variant}, {method}"] = skewed / uniform
     if not found:

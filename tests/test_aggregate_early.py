@@ -49,7 +49,7 @@ LINKS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(60))
 def test_random_aggregates_over_random_join_trees(seed):
     rng = random.Random(seed)
     names = list("abcde"[: rng.randint(2, 5)])

@@ -2,10 +2,8 @@
 
 import itertools
 import math
-import os
 import random
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -153,9 +151,8 @@ def exhaustive_search(query):
     return best[-1]
 
 
-@pytest.mark.skipif("DXJOIN_TEST_DATA" not in os.environ, reason="needs the public test data")
-def test_dp_is_optimal_on_the_join_order_benchmark():
-    queries = job_queries(Path(os.environ["DXJOIN_TEST_DATA"], "job-cardinalities"))
+def test_dp_is_optimal_on_the_join_order_benchmark(public_data):
+    queries = job_queries(public_data / "job-cardinalities")
     assert len(queries) == 113
     for query in queries:
         assert query.intermediate_rows(dp(query.graph, query)) == exhaustive_search(query)

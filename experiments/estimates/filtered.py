@@ -115,10 +115,13 @@ def measure(name: str, count: int, tpch_scale: float, trial: Trial) -> dict[str,
     found: dict[str, list[Any]] = {"sql": [], "tables": [], "estimated": [], "real": []}
     for number in range(count):
         size = 2 + number % 4
-        sql = random_query(rng, schema, values, size)
-        query = dx.sql(sql, tables=tables).options(seed=trial.seed)
+        real = 0
+        while not real:  # an empty result is easy to estimate, and would flatter the figures
+            sql = random_query(rng, schema, values, size)
+            query = dx.sql(sql, tables=tables).options(seed=trial.seed)
+            real = query.count()
         estimated = query.explain().to_dict()["estimated_rows"]
-        for key, value in zip(found, [sql, size, estimated, query.count()], strict=True):
+        for key, value in zip(found, [sql, size, estimated, real], strict=True):
             found[key].append(value)
     return {"status": OK, **found}
 

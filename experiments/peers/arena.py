@@ -21,7 +21,7 @@ from experiments.peers.answers import Answer
 from experiments.peers.engines import Engine
 from experiments.peers.inputs import Store, Tables
 from experiments.peers.process import EngineProcess, Outcome
-from experiments.peers.queries import Job, Workload
+from experiments.peers.queries import Job, Joined, Step, Workload
 from experiments.peers.workloads import natural_join
 from generators import checks
 from reports.records import FAILED, OK, SKIPPED, TOO_LARGE, WRONG
@@ -144,11 +144,12 @@ class Arena:
 
 
 def _rehearse(process: EngineProcess, trial: Trial) -> None:
-    """Runs a tiny join, so that no recorded run pays for imports or for starting threads."""
+    """Runs tiny queries, so that no recorded run pays for imports or for starting threads."""
     tiny = natural_join(generators.chain(2, keys=100), file_rows=200)
     tables = tiny.tables(Store(Path(trial.output).resolve().with_name("rehearsal"), 0))
-    process.prepare(Job(tiny.query, tables, trial.output))
-    folder.remove(trial.output)
+    for query in (tiny.query, Joined("t0", (Step("t1", ("k1",)),), group_by="c0", summed="c1")):
+        process.prepare(Job(query, tables, trial.output))
+        folder.remove(trial.output)
 
 
 def _verdict(name: str, bout: _Bout, outcome: Outcome, trial: Trial, thorough: bool) -> dict:

@@ -18,9 +18,8 @@ import pyarrow as pa
 
 from experiments.peers.engines import Engine, Unsupported, pandas_frame
 from experiments.peers.queries import Job
-from reports.records import FAILED, OK, SKIPPED, TOO_LARGE
+from reports.records import FAILED, OK, SKIPPED, TIMED_OUT, TOO_LARGE
 
-TIMED_OUT = "timed out"
 _SAMPLE_SECONDS = 0.02
 _SAMPLES_PER_CENSUS = 25  # finding a process's children costs far more than reading their memory
 _START_SECONDS = 180

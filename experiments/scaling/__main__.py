@@ -13,6 +13,7 @@ from experiments.peers.queries import Workload
 from experiments.peers.workloads import INTEGERS, MEMORY_LIMIT, five_gigabytes, natural_join, scaled
 from experiments.scaling import kills
 from generators import chain
+from reports import words
 
 ITEMS = ("memory", "workers", "rows", "partitions", "skew", "kills")
 _WORKER_BYTES = 800 * 10**6
@@ -43,7 +44,7 @@ def _workloads(scale: float, quick: bool) -> Iterator[tuple[str, dict[str, Any],
         ("memory", MEMORY_LIMIT, "duckdb dxjoin"),
         ("workers", WORKERS * _WORKER_BYTES, "dxjoin-workers"),
     ]:
-        parameters = {"rows": large.table_rows["t0"], "limit_mb": limit // 10**6}
+        parameters = {"limit": f"under {words.size(limit)}", "rows": large.table_rows["t0"]}
         yield item, parameters, natural_join(large, memory_limit=limit), engines
     for keys in (n(50_000), n(500_000), n(5_000_000)):
         pair = chain(2, keys=keys, **INTEGERS)
@@ -54,11 +55,11 @@ def _workloads(scale: float, quick: bool) -> Iterator[tuple[str, dict[str, Any],
         options = {"method": "shuffle", "partition_rows": rows}
         workload = natural_join(pair, file_rows=rows, options=options)
         yield "partitions", {"partitions": partitions}, workload, "dxjoin dxjoin-workers"
-    for hot in (0, 0.5):
+    for label, hot in [("uniform keys", 0), ("one hot key", 0.5)]:
         pair = chain(2, keys=n(5_000_000), duplicate=[2, 1], coincide=100, hot=hot, **INTEGERS)
         for method in ("auto", "shuffle"):
             workload = natural_join(pair, options={"method": method})
-            yield "skew", {"method": method, "hot": hot}, workload, "dxjoin dxjoin-workers"
+            yield "skew", {"method": method, "keys": label}, workload, "dxjoin dxjoin-workers"
 
 
 EXPERIMENT = Experiment(
