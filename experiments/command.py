@@ -19,7 +19,7 @@ from generators.dataset import check_space
 from reports import records, words
 from reports.records import FAILED, WRONG, Record
 
-_QUICK_REPEATS, _QUICK_PATIENCE = 2, 0.5
+_QUICK_REPEATS, _QUICK_PATIENCE = 2, 0.8
 
 
 def main(experiment: Experiment) -> NoReturn:

@@ -53,8 +53,8 @@ class Case:
 class Experiment:
     """`cases` turns the command line into cases, and `flags` adds to that command line.
 
-    Unless --repeats is given, a variant is run `repeats` times on a case, but not again once it
-    has taken `patience` seconds there. With `workers` 0, work runs in this process. `cluster`
+    Unless --repeats is given, a variant is run `repeats` times on a case, or fewer if that would
+    take over `patience` seconds. With `workers` 0, work runs in this process. `cluster`
     replaces the usual way to get a Client.
     """
 

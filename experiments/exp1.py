@@ -70,7 +70,7 @@ def _variant(name: str, given: Namespace) -> Variant:
     return variants.engine(name, method=name, broadcast_limit=limit)
 
 
-EXPERIMENT = Experiment("exp1", __doc__, cases, flags, repeats=5, patience=10)
+EXPERIMENT = Experiment("exp1", __doc__, cases, flags, repeats=4, patience=13)
 
 if __name__ == "__main__":
     command.main(EXPERIMENT)

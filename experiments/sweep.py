@@ -42,9 +42,13 @@ class Ledger:
         runs = self.runs(case, variant)
         if any(run.status != OK for run in runs):
             return 0
-        if sum(run.seconds or 0 for run in runs) >= self.patience:
-            return 0
-        return max(0, self.repeats - len(runs))
+        wanted = self.repeats
+        fastest = min((run.seconds or 0 for run in runs), default=0)
+        if fastest * wanted > self.patience:
+            # Two runs give an interval too wide to be of use, so it is one, or three or more.
+            affordable = int(self.patience / fastest)
+            wanted = min(wanted, max(3, affordable)) if affordable > 1 else 1
+        return max(0, wanted - len(runs))
 
     def remaining(self, cases: Sequence[Case]) -> int:
         return sum(self.due(case, variant) for case in cases for variant in case.variants)
@@ -61,13 +65,16 @@ class Ledger:
 
 
 def disk_needed(cases: Sequence[Case]) -> int:
-    """The most that one case takes: its tables and its result, and as much again to spill."""
+    """The most that one case takes: its tables, their spilled copies, and its result.
+
+    The result is counted uncompressed, which leaves room for the last join's inputs.
+    """
     sizes = [
-        input_bytes(case.dataset) + case.dataset.result_rows * case.dataset.row_bytes()
+        2 * input_bytes(case.dataset) + case.dataset.result_rows * case.dataset.row_bytes()
         for case in cases
         if case.dataset
     ]
-    return 2 * max(sizes, default=0)
+    return max(sizes, default=0)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -74,17 +75,28 @@ def warm_up(client: Any, scratch: str, cases: Sequence[Case]) -> None:
     if client:
         client.run(execution.warm_up)
     used = [variant for case in cases for variant in case.variants]
-    rehearsal = [engine(method, method=method) for method in (*METHODS, "auto")]
+    rehearsal = [engine(method, method=method) for method in METHODS]
+    rehearsal.append(engine("auto", reduce=True))
     if any(variant.settings.get("bloom_filter") == "pybloom" for variant in used):
         rehearsal.append(engine("pybloom", method="bloom", bloom_filter="pybloom"))
     if any(variant.name == DD_MERGE for variant in used):
         rehearsal.append(dd_merge())
         if client:
             client.run(_import_dataframes)
-    tables = generators.write(generators.chain(2, keys=100), f"{scratch}/rehearsal", file_rows=200)
-    for number, variant in enumerate(rehearsal):
-        variant.run(Trial(tables.paths, f"{scratch}/rehearsal/output-{number}", 0))
-    folder.remove(f"{scratch}/rehearsal")
+    _rehearse(rehearsal, generators.chain(3, keys=100), scratch)
+    grouping = [case for case in cases if isinstance(case.dataset, generators.Groups)]
+    if grouping:
+        _rehearse(grouping[0].variants, generators.Groups(1000, 100), scratch)
+
+
+def _rehearse(chosen: Sequence[Variant], dataset: generators.Dataset, scratch: str) -> None:
+    directory = f"{scratch}/rehearsal"
+    tables = generators.write(dataset, directory, file_rows=200).paths
+    for number, variant in enumerate(chosen):
+        # A variant that fails here fails again in the sweep, which records why and goes on.
+        with suppress(Exception):
+            variant.run(Trial(tables, f"{directory}/output-{number}", 0))
+    folder.remove(directory)
 
 
 def _import_dataframes() -> None:

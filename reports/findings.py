@@ -97,6 +97,7 @@ def regret(results: Results, automatic: str, others: Results) -> Finding | None:
         headline = f"{automatic} is within {math.ceil(100 * worst - 100)}% of the best fixed choice"
     else:
         headline = f"{automatic} takes up to {words.times(worst)} as long as the best fixed choice"
+        headline += "" if behind else ", which may be noise"
     return Finding(
         headline,
         f"It is clearly behind in {behind} of {words.plural(len(contests), 'case')}. Its worst "

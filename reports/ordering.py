@@ -17,7 +17,9 @@ _SWEEPS = {"study": "The study's chains", "shapes": "Chains, stars and cycles"}
 _CAPTIONS = {
     "seconds": f"{plots.TIME_CAPTION} Exact estimates include the time to count.",
     "intermediate_rows": "Rows made on the way to the result.",
-    "peak_held_bytes": "The most intermediate results held at once, in memory and on disk.",
+    "peak_held_bytes": "The most intermediate results held at once, in memory and on disk. Rows "
+    "that stream from one join into the next are never held.",
+    "peak_memory_bytes": "Resident memory, which includes what is left from earlier runs.",
 }
 
 
@@ -54,10 +56,7 @@ def _sweep(name: str, results: Results) -> list[Block | None]:
     return [
         findings.constants(results),
         *(plots.bars(f"{name}-{m}", results, m, caption) for m, caption in _CAPTIONS.items()),
-        *(
-            tables.by_case(results, m)
-            for m in (*_CAPTIONS, "planning_seconds", "peak_memory_bytes")
-        ),
+        *(tables.by_case(results, m) for m in (*_CAPTIONS, "planning_seconds")),
     ]
 
 

@@ -119,7 +119,7 @@ def bars(
     palette = colours(list(dict.fromkeys(_family(variant) for variant in results.variants)))
     for case, axis in zip(cases, axes, strict=True):
         _draw_bars(axis, case, metric, palette)
-        _title(axis, words.case(case.parameters, results.varied))
+        _title(axis, words.case(case.parameters, results.varied or None))
         if all(each.variants == case.variants for each in cases):
             axis.tick_params(labelleft=axis.get_subplotspec().is_first_col())  # type: ignore[union-attr]
     return Figure(name, figure, caption)

@@ -95,9 +95,9 @@ def _closing(results: Results) -> Section:
         [
             "A time includes sampling and planning, and leaves out compiling, generating the "
             "tables and checking the answer. Variants take turns, so that a slow spell of the "
-            "machine does not fall on one alone. Values are geometric means of the repeats, with "
-            "95% confidence intervals from Student's t. A difference is called clear only where "
-            "two intervals do not overlap.",
+            "machine does not fall on one alone. Unless called medians, values are geometric means "
+            "of the repeats, with 95% confidence intervals from Student's t. A difference is "
+            "called clear only where two intervals do not overlap.",
             tables.outcomes(results),
             Table("Machine and versions", [], rows, labels=2, folded=True),
         ],

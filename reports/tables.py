@@ -5,6 +5,8 @@ from reports.cells import Cell, Results
 from reports.page import Entry, Table
 from reports.records import OK
 
+_TOO_WIDE = 100
+
 
 def entry(cell: Cell | None, metric: str = "seconds", best: bool = False) -> Entry:
     """A cell's mean above its confidence interval, or else its outcome."""
@@ -17,6 +19,8 @@ def entry(cell: Cell | None, metric: str = "seconds", best: bool = False) -> Ent
     note = words.span(metric, found.low, found.high)
     if found.count == 1 and "seconds" in metric:
         note = "one run"
+    elif found.high > _TOO_WIDE * found.low > 0:
+        note = f"{found.count} runs, far apart"
     return Entry(words.amount(metric, found.mean), note, "best" if best else "")
 
 

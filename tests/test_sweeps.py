@@ -147,6 +147,13 @@ def test_a_slow_cell_is_repeated_only_on_request(sweep, tmp_path):
     assert len(outcomes(tmp_path)) == 3
 
 
+@pytest.mark.parametrize(("seconds", "runs"), [(0.1, 5), (2.5, 4), (4.9, 3), (5.1, 1)])
+def test_repeats_fit_the_experiments_patience(seconds, runs, sweep, tmp_path):
+    toy = experiment([5], a=lambda trial: {"seconds": seconds, "status": "ok"})
+    sweep(replace(toy, repeats=5, patience=10))
+    assert len(outcomes(tmp_path)) == runs
+
+
 def test_disk_need_is_checked_before_anything_is_written(sweep, tmp_path):
     with pytest.raises(OutputError, match="of disk"):
         sweep(experiment([5, 10**13], a=right))
