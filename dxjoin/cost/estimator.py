@@ -167,6 +167,6 @@ class Estimator:
         if root.sample and root.sample.share < 1 and np.count_nonzero(weights) < _FEW_ROWS:
             # The sample shows only that few rows survive. Independence says how few.
             independent = root.rows * math.prod(map(mean, messages))
-            fanout = math.prod(float(np.sum(m)) / max(np.count_nonzero(m), 1) for m in messages)
+            fanout = math.prod(float(np.sum(m)) / (int(np.count_nonzero(m)) or 1) for m in messages)
             return max(rows, min(independent, fanout / root.sample.share))
         return rows

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from dxjoin import types
 from dxjoin.cost.profile import Profile
 from dxjoin.cost.sample import Sample, tickets_of
 from dxjoin.expr.tree import Column
@@ -36,6 +37,16 @@ class End:
     @property
     def distinct(self) -> float:
         return max(self.profile.distinct(self.columns), 1)
+
+    def share_within(self, other: "End") -> float:
+        """The share of the rows whose key lies in the other's range."""
+        bounds, sample = other.profile.facts[other.columns[0]].bounds, self.sample
+        if bounds is None or sample is None or len(self.columns) > 1:
+            return 1.0
+        if not types.fits_int64(self.columns[0].type):
+            return 1.0
+        words = sample.index(self.keys)[0].words
+        return max(np.count_nonzero((words >= bounds[0]) & (words <= bounds[1])), 0.5) / len(words)
 
 
 @dataclass(frozen=True)
@@ -82,20 +93,27 @@ class Link:
 
     @cached_property
     def _prior(self) -> float:
-        """Partners a row, if the side with fewer keys finds them all among the other's."""
+        """Partners a row, if, where their ranges overlap, one side has all of the other's keys."""
         ends = (self.source, self.target)
-        owners = [e.profile.unfiltered for e in ends if e.profile.is_unique(e.columns)]
-        domain = max(self.source.distinct, self.target.distinct, min(owners, default=1))
-        return self.source.profile.rows / domain
+        shares = (self.source.share_within(self.target), self.target.share_within(self.source))
+        seen = [end.distinct * share for end, share in zip(ends, shares, strict=True)]
+        owned = [
+            end.profile.unfiltered * share
+            for end, share in zip(ends, shares, strict=True)
+            if end.profile.is_unique(end.columns)
+        ]
+        domain = max(*seen, min(owned, default=1), 1)
+        return self.source.profile.rows * shares[0] * shares[1] / domain
 
     @cached_property
     def _aligned(self) -> _Alignment | None:
         source, target = self.source.sample, self.target.sample
         if source is None or target is None:
             return None
-        clustered = source.clustered(self.source.columns[0].id)
-        if clustered and target.clustered(self.target.columns[0].id):
-            return None  # Runs from two sorted files meet only by luck.
+        if source.clustered(self.source.columns[0].id) or (
+            source.share < 1 and target.clustered(self.target.columns[0].id)
+        ):
+            return None  # Runs from a sorted file meet another sample only by luck.
         index, valid = source.index(self.source.keys)
         target_index, target_valid = target.index(self.target.keys)
         groups, size = index.groups, len(index.groups)
@@ -117,7 +135,7 @@ class Link:
             shown = tickets_of(target_index.words) < source.share
             unknown, witnesses, coverage = ~(heavy | shown), shown & ~heavy, 1.0
         else:
-            heavy = counts >= (np.inf if clustered else _HEAVY_IN_SAMPLE)
+            heavy = counts >= _HEAVY_IN_SAMPLE
             scales, unknown = present * heavy.take(groups) / source.share, ~heavy.take(found)
             # One popular target key would decide the average by being in the sample or not.
             popular = np.bincount(target_index.groups).take(target_index.groups) > _TRUSTED_HITS

@@ -7,14 +7,16 @@ nothing, so their rows are drawn one by one. A larger table gives runs of rows f
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from dxjoin.kernels.frames import compact, contiguous
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.kernels.partition import hash_buckets
-from dxjoin.kernels.rows import Rows, compact, stack
+from dxjoin.kernels.rows import Rows
 
 _STEPS = 2**30
 _HEAVY_ROWS = 4
@@ -76,7 +78,7 @@ class Sample:
         kept = np.concatenate([part.tickets for part in draws]) < share
         runs = np.repeat(np.arange(len(draws)), [part.frame.height for part in draws])
         return cls(
-            stack([part.frame for part in draws]),
+            contiguous([part.frame for part in draws]),
             share * read_share,
             key if share < 1 else None,
             np.concatenate([part.by_row for part in draws]),
@@ -110,8 +112,10 @@ class Sample:
             return False
         edges = np.flatnonzero(np.diff(self.runs, prepend=-1, append=-1))
         runs = [series[a:b] for a, b in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True)]
-        ranges = [(run.min(), run.max()) for run in map(pl.Series.to_physical, runs) if run.count()]
-        return len(ranges) < 2 or max(r[0] for r in ranges) > min(r[1] for r in ranges)  # type: ignore[type-var, operator]
+        ranges: list[Any] = [
+            (run.min(), run.max()) for run in map(pl.Series.to_physical, runs) if run.count()
+        ]
+        return len(ranges) < 2 or max(r[0] for r in ranges) > min(r[1] for r in ranges)
 
     def distinct(self, keys: KeyColumns) -> float:
         """The number of distinct keys in the whole table."""
@@ -121,9 +125,11 @@ class Sample:
             firsts = counted & (index.groups == np.arange(len(counted)))
             return float((firsts & self.by_row).sum() + (firsts & ~self.by_row).sum() / self.share)
         if self.runs is not None:
-            # Equal neighbours were drawn together, so they are one observation.
-            counted[1:] &= index.words[1:] != index.words[:-1]
-        return scale_up(np.bincount(index.groups[counted]), self.share)
+            # Equal neighbours were drawn together, so only a change of key is an observation.
+            changes = np.diff(index.words, prepend=0) != 0
+            counted &= changes & (np.diff(self.runs, prepend=-1) == 0)
+        seen = index.distinct - (valid is not None and len(keys.names) == 1)
+        return max(scale_up(np.bincount(index.groups[counted]), self.share), seen)
 
 
 def scale_up(counts: np.ndarray, share: float) -> float:

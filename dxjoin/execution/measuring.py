@@ -128,7 +128,7 @@ class Measurer:
         return _Request(selection, splits, population, names, None, math.inf)
 
     def _drawn(self, requests: Mapping[Scan, _Request]) -> dict[Scan, list[Draw]]:
-        owners, calls = [], []
+        owners, calls = [], list[partial[list[Draw]]]()
         for scan, request in requests.items():
             bare, seen = replace(request, splits=()), max(request.seen, 1)
             for split in request.splits:

@@ -157,7 +157,7 @@ class OnCluster:
             # Sent once, or the scheduler's memory would be tasks times what they share.
             key = f"dxjoin_stage-{uuid.uuid4().hex}"
             shared = client.submit(partial(pickle.loads, pickle.dumps(shared)), key=key)
-        keys, futures = job.keys(), {}
+        keys, futures = job.keys(), dict[int, Any]()
         homes = job.homes or [None] * len(keys)
         for home in dict.fromkeys(homes):
             own = [n for n, wanted in enumerate(homes) if wanted == home]

@@ -6,8 +6,8 @@ import polars as pl
 
 from dxjoin.execution.measuring import Measurer
 from dxjoin.execution.stages import StageRunner
+from dxjoin.kernels.frames import stack
 from dxjoin.kernels.partition import Ordering
-from dxjoin.kernels.rows import stack
 from dxjoin.lowering.buckets import bucket_bytes
 from dxjoin.lowering.endings import ByRange
 from dxjoin.lowering.sorting import Sorted, Top

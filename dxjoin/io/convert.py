@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 from dxjoin import types
-from dxjoin.io import partition
+from dxjoin.kernels.frames import bounded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,7 +19,7 @@ def to_arrow(frames: Iterable[pl.DataFrame], schema: pa.Schema) -> pa.Table:
     """The frames' rows. Their columns match the schema by position."""
     if not len(schema):
         return pa.table([pa.nulls(sum(frame.height for frame in frames))], ["_"]).select([])
-    parts = [part.get_columns() for x in frames for part, _ in partition.bounded(x, _CHUNK_BYTES)]
+    parts = [part.get_columns() for x in frames for part, _ in bounded(x, _CHUNK_BYTES)]
     columns = [
         pa.chunked_array([types.from_series(part[i], field.type) for part in parts], field.type)
         for i, field in enumerate(schema)

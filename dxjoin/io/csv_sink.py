@@ -16,11 +16,11 @@ import pyarrow as pa
 
 from dxjoin import types
 from dxjoin.errors import OptionError
-from dxjoin.io import partition
 from dxjoin.io.csv_dialect import checked_separator
 from dxjoin.io.files import COMPRESSED_SUFFIX
 from dxjoin.io.source import Writer, Written
 from dxjoin.io.staging import Destination, Stage, staged_files
+from dxjoin.kernels.frames import rebatch
 
 _BATCH_BYTES = 8 * 2**20
 
@@ -81,7 +81,7 @@ class _PartWriter:
     with_header: bool
 
     def __call__(self, number: int, frames: Iterator[pl.DataFrame]) -> Written:
-        batches = partition.rebatch(frames, _BATCH_BYTES)
+        batches = rebatch(frames, _BATCH_BYTES)
         if (first := next(batches, None)) is None:
             return Written((), 0)
         size = 0

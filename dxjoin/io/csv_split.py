@@ -13,6 +13,7 @@ from dxjoin.io.csv_columns import Typing
 from dxjoin.io.csv_text import Block, TextFile
 from dxjoin.io.source import Selection, Source, Split
 from dxjoin.io.spans import Batch, Span
+from dxjoin.kernels.frames import VIEW_BYTES, assemble, stack
 
 _STREAM_SPLITS = 4  # Each split of a compressed file unpacks all that comes before its rows.
 
@@ -37,7 +38,7 @@ class Part:
                 name: frame.get_column(self.columns[name]) if name in self.columns else absent
                 for name in names
             }
-            yield partition.assemble(columns, frame.height)
+            yield assemble(columns, frame.height)
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class CsvSplit:
                 if span.unit != unit:
                     unit, frame = span.unit, next(blocks)
                 pieces.append(self._typed(frame.slice(span.start, span.rows), span, selection))
-            yield partition.keep(partition.stack(pieces), selection.predicate)
+            yield partition.keep(stack(pieces), selection.predicate)
 
     def _blocks(self) -> Iterator[pl.DataFrame]:
         for _, group in groupby(self.units.values(), lambda unit: unit[0].text.file.path):
@@ -77,7 +78,7 @@ class CsvSplit:
             else:
                 reading = self.readings.get(name)
                 columns[id] = self.typing.convert(text.get_column(name), field, reading, url)
-        return partition.assemble(columns, span.rows)
+        return assemble(columns, span.rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +116,7 @@ class CsvSource:
 
     def width(self, name: str) -> float:
         fixed = partition.fixed_width(self.schema.field(name).type)
-        return fixed or self.widths.get(name, partition.VIEW_BYTES)
+        return fixed or self.widths.get(name, VIEW_BYTES)
 
     def bounds(self, name: str) -> None:
         return None

@@ -14,6 +14,7 @@ from dxjoin.io import partition, schemas, spans
 from dxjoin.io.files import explained
 from dxjoin.io.source import Selection, Source, Split
 from dxjoin.io.spans import Batch, Span
+from dxjoin.kernels.frames import assemble
 
 Values: TypeAlias = pl.Series | pa.Array | pa.ChunkedArray
 """A column: a Series that is in its storage already, or Arrow data that a task converts."""
@@ -109,7 +110,7 @@ def to_partition(
     columns: Mapping[str, Values], height: int, schema: pa.Schema, selection: Selection
 ) -> pl.DataFrame:
     series = {id: _series(columns[n], schema.field(n)) for id, n in selection.columns.items()}
-    return partition.keep(partition.assemble(series, height), selection.predicate)
+    return partition.keep(assemble(series, height), selection.predicate)
 
 
 def _series(values: Values, field: pa.Field) -> pl.Series:

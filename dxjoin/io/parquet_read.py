@@ -16,6 +16,7 @@ from dxjoin.io import hive, partition, schemas
 from dxjoin.io.files import File
 from dxjoin.io.parquet_footer import loses_digits, open_file
 from dxjoin.io.source import Selection
+from dxjoin.kernels.frames import assemble, stack
 
 _ARROW_BATCH_ROWS = 65_536
 
@@ -60,7 +61,7 @@ class ParquetSplit:
         for pieces in self.batches:
             # Whole files that are alike are read in one call.
             groups = groupby(pieces, lambda piece: piece.decoding if piece.whole else id(piece))
-            yield partition.stack([self._read(list(group), selection) for _, group in groups])
+            yield stack([self._read(list(group), selection) for _, group in groups])
 
     def _read(self, pieces: Sequence[Piece], selection: Selection) -> pl.DataFrame:
         decoding = pieces[0].decoding
@@ -75,7 +76,7 @@ class ParquetSplit:
         )
         if frame is None:
             late = selection.predicate
-            frame = partition.stack([_with_arrow(piece, stored, wanted) for piece in pieces])
+            frame = stack([_with_arrow(piece, stored, wanted) for piece in pieces])
             ready = set(stored)
         if len(ready) < len(wanted):
             columns = {}
@@ -170,7 +171,7 @@ def _with_arrow(
     piece: Piece, stored: Mapping[str, pa.Field], wanted: Mapping[str, pa.Field]
 ) -> pl.DataFrame:
     if not stored:
-        return partition.assemble({}, piece.rows)
+        return assemble({}, piece.rows)
     names = list(dict.fromkeys(field.name for field in stored.values()))
     int96 = [name for name in names if name in piece.decoding.int96]
     with piece.file.reading("Parquet"):

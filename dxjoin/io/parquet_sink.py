@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from dxjoin import types
 from dxjoin.errors import OptionError, OutputError, suggest
-from dxjoin.io import hive, partition
+from dxjoin.io import hive
 from dxjoin.io.files import PARQUET_SUFFIX
 from dxjoin.io.parquet_append import Appender
 from dxjoin.io.parquet_write import BATCH_BYTES, COMPRESSIONS, Encoder, serialized
 from dxjoin.io.source import Writer, Written
 from dxjoin.io.staging import Destination, Stage, staged_files
+from dxjoin.kernels.frames import rebatch
 
 
 class ParquetSink:
@@ -93,11 +94,11 @@ class _PartWriter:
     ) -> Iterator[tuple[str, Iterable[pl.DataFrame]]]:
         """Each file's folder and batches. A partition with no rows has no file."""
         if not self.keys:
-            batches = partition.rebatch(frames, BATCH_BYTES)
+            batches = rebatch(frames, BATCH_BYTES)
             if (first := next(batches, None)) is not None:
                 yield "", chain([first], batches)
             return
-        for batch in partition.rebatch(frames, 2 * BATCH_BYTES):
+        for batch in rebatch(frames, 2 * BATCH_BYTES):
             ids = [batch.columns[position] for position in self.keys]
             for part in batch.partition_by(ids):
                 pairs = zip(ids, self.keys.values(), strict=True)

@@ -67,10 +67,7 @@ def scale(h: Any, size: Any) -> Any:
     return ((h >> np.uint64(32)) * np.uint64(size)) >> np.uint64(32)
 
 
-@intrinsic
-def prefetch(_context: Any, array: Any, index: Any) -> Any:
-    """Start loading array[index] into the cache. It never faults."""
-
+def _prefetch(_context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(signature.args[0])(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
@@ -81,3 +78,7 @@ def prefetch(_context: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, index), generate
+
+
+prefetch: Any = intrinsic(_prefetch)
+"""prefetch(array, index) starts loading that element into the cache. It never faults."""

@@ -135,7 +135,7 @@ def _find_hashed(words: Any, stored: Any, slots: Any, groups: Any) -> None:
 
 @kernel(reads(int32), reads(uint32))
 def _count_pairs(groups: Any, starts: Any) -> int:
-    total = 0
+    total: Any = 0
     for i in range(len(groups)):
         if groups[i] >= 0:
             total += np.int64(starts[groups[i] + 1]) - np.int64(starts[groups[i]])

@@ -9,9 +9,10 @@ import polars as pl
 
 from dxjoin import expr
 from dxjoin.expr.tree import Expr, columns_of
+from dxjoin.kernels.frames import contiguous, weight
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.kernels.rows import Rows, footprint, stack, take, true_positions
+from dxjoin.kernels.rows import Rows, take, true_positions
 
 Pairs = Iterator[tuple[np.ndarray | None, np.ndarray]]
 
@@ -61,8 +62,8 @@ class Table:
         frames = [*frames] or [pl.DataFrame(schema=spec.build.dtypes)]
         height = sum(frame.height for frame in frames)
         pads = spec.pairs and spec.probe.alone is not None and frames[0].width > 0
-        frame = stack([*frames, frames[0].clear(1)] if pads else frames)
-        self._width = footprint(frame) / max(height, 1)
+        frame = contiguous([*frames, frames[0].clear(1)] if pads else frames)
+        self._width = weight(frame) / max(height, 1)
         self._padded = Rows.of(frame)
         """The rows and then, for an outer join, a row of nulls."""
         self.rows = self._padded.slice(0, height)

@@ -1,6 +1,6 @@
 """Rows that are gathered late: joins pass row numbers on, and a column is fetched when used."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -104,41 +104,6 @@ def take(values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
 def true_positions(flags: np.ndarray) -> np.ndarray:
     out = np.empty(len(flags), np.uint32)
     return out[: _true_positions(flags, out)]
-
-
-def bounded(frame: pl.DataFrame, limit: int) -> Iterator[pl.DataFrame]:
-    """The frame in slices of at most about `limit` bytes: a gather may repeat a long string."""
-    if frame.height <= 1 or frame.estimated_size() <= limit:
-        yield frame
-    else:
-        half = frame.height // 2
-        yield from bounded(frame.slice(0, half), limit)
-        yield from bounded(frame.slice(half), limit)
-
-
-def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """One contiguous frame, which is the fastest to gather from."""
-    if not frames[0].width:
-        return pl.DataFrame(height=sum(frame.height for frame in frames))
-    return pl.concat(frames).rechunk()
-
-
-def footprint(frame: pl.DataFrame) -> int:
-    """Bytes that the frame's values take, counting each string's 16-byte view."""
-    views = sum(dtype in (pl.String, pl.Binary) for dtype in frame.dtypes)
-    return int(frame.estimated_size()) + 16 * views * frame.height
-
-
-def compact(frame: pl.DataFrame) -> pl.DataFrame:
-    """The frame, without the text of rows that were filtered out, which its views keep alive."""
-    columns = frame.get_columns()
-    for number, series in enumerate(columns):
-        if series.dtype in (pl.String, pl.Binary) or series.dtype.is_nested():
-            kept = series.to_frame().to_arrow(compat_level=pl.CompatLevel.newest())
-            if kept.get_total_buffer_size() > 1.5 * (series.estimated_size() + 16 * len(series)):
-                plain = series.to_arrow(compat_level=pl.CompatLevel.oldest())
-                columns[number] = pl.Series(series.name, plain)
-    return pl.DataFrame(columns) if columns else frame
 
 
 @kernel(reads(uint32), reads(uint32), writes(uint32))

@@ -10,10 +10,11 @@ import polars as pl
 
 from dxjoin.cost.sample import Draw, draw
 from dxjoin.io.source import Writer, Written
+from dxjoin.kernels.frames import bounded, compact
 from dxjoin.kernels.keys import KeyColumns, heavy_words
 from dxjoin.kernels.partition import Ordering, counting_sort, hash_buckets
-from dxjoin.kernels.rows import Rows, bounded, compact
-from dxjoin.lowering.store import STORE
+from dxjoin.kernels.rows import Rows
+from dxjoin.lowering.store import STORE, Chunk
 from dxjoin.lowering.task import Batches, Task
 
 _HEAVY_SHARE = 0.01
@@ -51,17 +52,16 @@ class ByRange:
 
 def in_buckets(
     rows: Rows, names: tuple[str, ...], by: ByHash | ByRange | None, heavy: Counter[int], limit: int
-) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
-    """Bounded frames in bucket order, each with the offsets of its buckets."""
+) -> Iterator[Chunk]:
+    """The rows as bounded chunks, each in bucket order."""
     starts = np.array([0, rows.height], np.uint32)
     if by is not None:
         rows, buckets = by.split(rows, heavy)
         order, starts = counting_sort(buckets, by.count)
         rows = rows.take(order)
     offset = 0
-    for frame in bounded(rows.frame(names), limit):
-        if frame.height:
-            yield frame, starts.clip(offset, offset + frame.height) - np.uint32(offset)
+    for frame, size in bounded(rows.frame(names), limit):
+        yield Chunk(starts.clip(offset, offset + frame.height) - np.uint32(offset), size, frame)
         offset += frame.height
 
 
@@ -82,20 +82,18 @@ class Keep:
         chunks, heavy, size = [], Counter[int](), 0
         counts = np.zeros(self.by.count if self.by else 1, np.int64)
         for rows in batches:
-            for frame, starts in in_buckets(
-                rows, self.names, self.by, heavy, 2 * task.budget.batch
-            ):
-                chunks.append(STORE.chunk(self.dataset, frame, starts, task))
-                counts += np.diff(starts)
-                size += chunks[-1].bytes
+            for chunk in in_buckets(rows, self.names, self.by, heavy, 2 * task.budget.batch):
+                chunks.append(STORE.admit(self.dataset, chunk, task))
+                counts += np.diff(chunk.starts)
+                size += chunk.bytes
         STORE.put(self.dataset, chunks, task)
         small = counts.astype(np.min_scalar_type(counts.max()))
         return Kept(small, size, dict(heavy.most_common(_MOST_HEAVY_WORDS)))
 
 
-def frames(batches: Batches, names: tuple[str, ...], task: Task) -> Iterator[pl.DataFrame]:
+def frames(batches: Batches, names: tuple[str, ...]) -> Iterator[pl.DataFrame]:
     for rows in batches:
-        yield from bounded(rows.frame(names), 2 * task.budget.batch)
+        yield rows.frame(names)
 
 
 @dataclass(frozen=True)
@@ -104,7 +102,7 @@ class Write:
     writer: Writer
 
     def __call__(self, batches: Batches, task: Task) -> Written:
-        return self.writer(task.index, frames(batches, self.names, task))
+        return self.writer(task.index, frames(batches, self.names))
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ class Collect:
     convert: Callable[[list[pl.DataFrame]], Any] | None = None
 
     def __call__(self, batches: Batches, task: Task) -> Any:
-        found = list(frames(batches, self.names, task))
+        found = list(frames(batches, self.names))
         return self.convert(found) if self.convert else [compact(frame) for frame in found]
 
 
@@ -124,7 +122,7 @@ class Discard:
     names: tuple[str, ...] = ()
 
     def __call__(self, batches: Batches, task: Task) -> None:
-        for _ in frames(batches, self.names, task):
+        for _ in frames(batches, self.names):
             pass
 
 

@@ -11,9 +11,10 @@ from dxjoin import types
 from dxjoin.cost.sample import scale_up
 from dxjoin.expr.tree import Column
 from dxjoin.kernels.aggregate import Aggregation
+from dxjoin.kernels.frames import stack, weight
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns, heavy_words
-from dxjoin.kernels.rows import Rows, footprint, stack
+from dxjoin.kernels.rows import Rows
 from dxjoin.lowering.buckets import ranges_of
 from dxjoin.lowering.endings import ByHash, in_buckets
 from dxjoin.lowering.stage import Names
@@ -55,7 +56,7 @@ class Partial:
             if rows.height:
                 task.tally.add(self.node, "rows hashed", rows.height)
                 states.append(aggregation.partial(rows.frame(aggregation.inputs)))
-            if sum(map(footprint, states)) * _WORKING_COPIES > task.budget.task:
+            if sum(map(weight, states)) * _WORKING_COPIES > task.budget.task:
                 yield self._merged(states)
         if states:
             yield self._merged(states)
@@ -112,9 +113,9 @@ class FinalByHash:
         for rows in batches:
             frame = rows.frame(self._names)
             states.append(aggregation.partial(frame) if self.from_rows else frame)
-            if len(states) > 1 and sum(map(footprint, states)) > limit:
+            if len(states) > 1 and sum(map(weight, states)) > limit:
                 states = [aggregation.merge(stack(states))]
-                if footprint(states[0]) > limit / 2 and aggregation.keys:
+                if weight(states[0]) > limit / 2 and aggregation.keys:
                     spilled += self._spill(states.pop(), file, task)
         if spilled:
             spilled += self._spill(stack(states), file, task) if states else []
@@ -131,7 +132,7 @@ class FinalByHash:
     def _spill(self, states: pl.DataFrame, file: ScratchFile, task: Task) -> list[Chunk]:
         by = ByHash(KeyColumns.grouping(self.aggregation.keys), _SPILL_BUCKETS, salt=2)
         split = in_buckets(Rows.of(states), tuple(states.columns), by, Counter(), task.budget.task)
-        return [Chunk.spilled(frame, starts, file, task) for frame, starts in split]
+        return [chunk.spilled(file, task) for chunk in split]
 
     def _from_disk(self, chunks: list[Chunk], limit: int) -> Iterator[Rows]:
         aggregation = self.aggregation

@@ -9,10 +9,10 @@ import polars as pl
 
 from dxjoin import types
 from dxjoin.expr.tree import columns_of
+from dxjoin.kernels.frames import weight
 from dxjoin.kernels.join import JoinSpec, Table
 from dxjoin.kernels.join import Side as SideSpec
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.kernels.rows import footprint
 from dxjoin.lowering.stage import Names, Part, Stored
 from dxjoin.lowering.store import STORE, Portion
 from dxjoin.lowering.task import QUERY, Batches, Tally, Task
@@ -200,7 +200,7 @@ def _tables(
     group: list[pl.DataFrame] = []
     size = 0
     for frame in frames:
-        needs = footprint(frame) + _INDEX_BYTES_PER_ROW * frame.height
+        needs = weight(frame) + _INDEX_BYTES_PER_ROW * frame.height
         if group and size + needs > memory:
             yield group, False
             group, size = [], 0

@@ -1,9 +1,11 @@
 """Parts that read an input."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import dask
 import polars as pl
 
 from dxjoin.expr.tree import columns_of
@@ -11,7 +13,10 @@ from dxjoin.io.source import Selection, Split
 from dxjoin.kernels.rows import Rows
 from dxjoin.lowering import transport
 from dxjoin.lowering.stage import Names
+from dxjoin.lowering.store import STORE
 from dxjoin.lowering.task import QUERY, Batches, Task
+
+_URGENT = 10**6
 
 
 def narrowed(selection: Selection, needed: Names) -> Selection:
@@ -45,14 +50,22 @@ class Converted:
     key: Any = None
 
     def batches(self, task: Task, needed: Names) -> Batches:
-        partition = self.partition
-        if partition is None:
-            import dask
-            import distributed
+        yield Rows.of(self.convert(self._again(task) if self.partition is None else self.partition))
 
-            get = distributed.get_client().get if transport.current_worker() else dask.get
-            partition = get(self.graph, [self.key])[0]
-        yield Rows.of(self.convert(partition))
+    def _again(self, task: Task) -> Any:
+        if not transport.current_worker():
+            return dask.get(self.graph, [self.key])[0]
+        from distributed import get_client
+
+        def submit() -> Any:
+            return get_client().get(self.graph, [self.key], sync=False, priority=_URGENT)[0]
+
+        # Waiting here could take the very thread that the partition needs, so come back later.
+        future = STORE.once(task.settings.query, self.key, submit, task)
+        if not future.done():
+            time.sleep(0.05)
+            raise transport.Lost(self.key)
+        return future.result()
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from dxjoin.kernels.frames import stack
 from dxjoin.kernels.partition import Ordering
-from dxjoin.kernels.rows import Rows, stack
+from dxjoin.kernels.rows import Rows
 from dxjoin.lowering.stage import Names, Stored
 from dxjoin.lowering.task import Batches, Task
 

@@ -11,8 +11,9 @@ import numpy as np
 import polars as pl
 
 from dxjoin.errors import ClusterError
+from dxjoin.kernels.frames import contiguous
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.kernels.rows import Rows, footprint, stack
+from dxjoin.kernels.rows import Rows
 from dxjoin.lowering import transport
 from dxjoin.lowering.store import STORE, Portion, frames_of
 from dxjoin.lowering.task import ACTIVITY, Batches, Settings, Tally, Task
@@ -200,19 +201,13 @@ class Stored:
         return dataset.frames(pieces, names, self.portion, task)
 
     def batches(self, task: Task, needed: Names) -> Batches:
-        for frame in regrouped(self.frames(task, sorted(needed)), task.budget.batch // 4):
-            yield Rows.of(frame)
-
-
-def regrouped(frames: Iterator[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]:
-    """The frames, stacked until each has about `size` bytes."""
-    waiting: list[pl.DataFrame] = []
-    held = 0
-    for frame in frames:
-        waiting.append(frame)
-        held += footprint(frame) + 8 * frame.height
-        if held >= size:
-            whole, waiting, held = stack(waiting), [], 0
-            yield whole
-    if waiting:
-        yield stack(waiting)
+        """Small chunks come together, as many as the dataset's mean width says will fit."""
+        enough = task.budget.batch / 4 / (task.datasets[self.dataset].width + 8)
+        waiting, rows = list[pl.DataFrame](), 0
+        for frame in self.frames(task, sorted(needed)):
+            waiting.append(frame)
+            if (rows := rows + frame.height) >= enough:
+                whole, waiting, rows = contiguous(waiting), [], 0
+                yield Rows.of(whole)
+        if waiting:
+            yield Rows.of(contiguous(waiting))

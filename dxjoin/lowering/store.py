@@ -9,7 +9,7 @@ import mmap
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any, TypeVar
 
 import numpy as np
@@ -17,7 +17,7 @@ import polars as pl
 import pyarrow as pa
 
 from dxjoin.errors import OutputError
-from dxjoin.kernels.rows import compact, footprint
+from dxjoin.kernels.frames import compact
 from dxjoin.lowering.task import QUERY, Task
 
 T = TypeVar("T")
@@ -79,13 +79,13 @@ class Chunk:
     bytes: int
     data: pl.DataFrame | tuple[ScratchFile, tuple[int, int]]
 
-    @classmethod
-    def spilled(
-        cls, frame: pl.DataFrame, starts: np.ndarray, file: ScratchFile, task: Task
-    ) -> "Chunk":
-        place = file.append(to_batch(frame))
+    def spilled(self, file: ScratchFile, task: Task) -> "Chunk":
+        assert isinstance(self.data, pl.DataFrame)
+        if not self.data.width:
+            return self
+        place = file.append(to_batch(self.data))
         task.tally.add(QUERY, "bytes_spilled", place[1])
-        return cls(starts, footprint(frame), (file, place))
+        return replace(self, data=(file, place))
 
     def read(self, names: list[str], portion: Portion) -> pl.DataFrame | pa.RecordBatch | None:
         start, rows = portion.of(self.starts)
@@ -133,17 +133,16 @@ class Store:
         self._entries: dict[str, _Entry] = {}
         self._lock = threading.Lock()
 
-    def chunk(self, dataset: str, frame: pl.DataFrame, starts: np.ndarray, task: Task) -> Chunk:
-        entry, size = self._entry(dataset, task), footprint(frame)
+    def admit(self, dataset: str, chunk: Chunk, task: Task) -> Chunk:
+        """The chunk as it is to be kept: in memory if there is room, and otherwise on disk."""
+        entry = self._entry(dataset, task)
         with self._lock:
             held = sum(other.bytes for other in list(self._entries.values()))
-            fits = held + size <= task.budget.held or not frame.width
-            entry.bytes += size if fits else 0
-        return (
-            Chunk(starts, size, compact(frame))
-            if fits
-            else Chunk.spilled(frame, starts, entry.file, task)
-        )
+            fits = held + chunk.bytes <= task.budget.held
+            entry.bytes += chunk.bytes if fits else 0
+        if fits and isinstance(chunk.data, pl.DataFrame):
+            return replace(chunk, data=compact(chunk.data))
+        return chunk.spilled(entry.file, task)
 
     def put(self, dataset: str, chunks: list[Chunk], task: Task) -> None:
         self._entry(dataset, task).pieces[task.index] = chunks

@@ -115,7 +115,8 @@ def _reply(
                 batches.append(to_batch(data))
                 size += batches[-1].nbytes
         skipped += 1
-    reply = {"cursor": (position, skipped) if position < len(pieces) else None, "rows": rows}
+    cursor = (position, skipped) if position < len(pieces) else None
+    reply: dict[str, Any] = {"cursor": cursor, "rows": rows}
     if batches:
         buffer = pa.allocate_buffer(_write(pa.MockOutputStream(), batches))
         _write(pa.FixedSizeBufferWriter(buffer), batches)

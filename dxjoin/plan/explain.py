@@ -138,7 +138,7 @@ class Explainer:
         terms += [show(join.condition)] if join.condition else []
         how = "cross" if join.how == "inner" and not terms else join.how
         facts = {"method": choice.method.name, "how": how, "build": choice.build}
-        facts |= {"reason": choice.reason, "estimated_seconds": join.seconds}  # type: ignore[dict-item]
+        facts |= {"reason": choice.reason, "estimated_seconds": join.seconds}
         copied = (
             f" of {join.input(choice.build).label}" if choice.method.name == "broadcast" else ""
         )

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
+from operator import or_
 
 import numpy as np
 
@@ -30,6 +31,8 @@ class _Step:
     """The share that passes, of the rows that earlier filters left."""
     source_rows: float
     target_rows: float
+    witnesses: int
+    """The source, and the tables whose filters it has taken, directly or not."""
 
 
 class Reduction:
@@ -75,8 +78,8 @@ class Reduction:
             return mean(self._alive(tables.bit_length() - 1))
         by_key: dict[frozenset[int], float] = {}
         for step in self._steps:
-            source, target, classes = step.edge
-            if tables >> target & 1 and not tables >> source & 1:
+            _, target, classes = step.edge
+            if tables >> target & 1 and not tables & step.witnesses & ~(1 << target):
                 by_key[classes] = min(by_key.get(classes, 1.0), step.share)
         return math.prod(by_key.values())
 
@@ -94,7 +97,9 @@ class Reduction:
             if always or (share < _USEFUL_SHARE and mean(alive) > 0):
                 source_rows = estimator.profiles[source].rows * mean(self._alive(source))
                 target_rows = estimator.profiles[target].rows * mean(alive)
-                steps.append(_Step(edge, passes, share, source_rows, target_rows))
+                heard = (step.witnesses for step in self._steps if step.edge[1] == source)
+                witnesses = reduce(or_, heard, 1 << source)
+                steps.append(_Step(edge, passes, share, source_rows, target_rows, witnesses))
         return sorted(steps, key=lambda step: step.share)
 
     def _alive(

@@ -1,0 +1,216 @@
+"""Estimates, filters, orders and methods, as `explain` shows them."""
+
+import json
+
+import dask
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from oracle import assert_matches_duckdb, duck
+
+import dxjoin as dx
+from dxjoin import execution, io
+from dxjoin.execution import measuring
+from dxjoin.options import Options
+
+RANDOM = np.random.default_rng
+
+
+def steps(plan, op):
+    return [step for step in plan.walk() if step.op == op]
+
+
+def shape(plan):
+    """The join tree, as nested sets of table names."""
+    if plan.op == "join":
+        return frozenset(map(shape, plan.children))
+    return plan.facts["table"] if plan.op == "scan" else shape(plan.children[0])
+
+
+def q_error(query):
+    estimate, real = max(query.explain().estimated_rows, 1), max(query.count(), 1)
+    return max(estimate / real, real / estimate)
+
+
+def stored(folder, name, **columns):
+    pq.write_table(pa.table(columns), folder / f"{name}.parquet", row_group_size=10_000)
+    return dx.scan(folder / f"{name}.parquet")
+
+
+@pytest.fixture(params=["whole key columns", "runs of rows"])
+def reading(request, monkeypatch):
+    if request.param == "runs of rows":
+        monkeypatch.setattr(measuring, "_LEAST_READ_BYTES", 0)
+
+
+@pytest.mark.parametrize("order", [np.sort, RANDOM(0).permutation])
+@pytest.mark.parametrize("copies", [1, 4, 3000])
+def test_distinct_counts_are_scaled_up(tmp_path, reading, order, copies):
+    stored(tmp_path, "t", k=order(np.arange(300_000) // copies * 7919))
+    source = io.open_source(tmp_path / "t.parquet", run=execution.map_tasks)
+    found = execution.statistics(source, ["k"], Options())
+    assert (found.tuples, found.blocks) == (300_000, 30)
+    assert found.sampled_rows < 60_000
+    assert found.bytes_per_tuple * 300_000 == pytest.approx(found.bytes_per_block * 30)
+    assert 0.75 < found.distinct["k"] / (300_000 / copies) < 1.3
+
+
+def test_the_sample_fraction_comes_from_dasks_config(tmp_path):
+    stored(tmp_path, "t", k=np.arange(200_000))
+    source = io.open_source(tmp_path / "t.parquet", run=execution.map_tasks)
+    with dask.config.set({"dxjoin.sample-fraction": 0.5}):
+        found = execution.statistics(source, ["k"], Options.resolve())
+    assert found.sampled_rows == pytest.approx(100_000, rel=0.05)
+
+
+def test_estimates_see_that_few_keys_coincide(tmp_path, reading):
+    a = stored(tmp_path, "a", k=RANDOM(1).permutation(300_000))
+    b = stored(tmp_path, "b", k=RANDOM(2).permutation(300_000) + 270_000)
+    assert q_error(a.join(b, on="k")) < 1.25
+    assert q_error(a.join(b, on="k").options(estimates="study")) > 5
+
+
+def test_estimates_survive_skew_and_sorted_files(tmp_path, reading):
+    a = stored(tmp_path, "a", k=RANDOM(1).zipf(1.5, 200_000) % 150_000)
+    b = stored(tmp_path, "b", k=RANDOM(2).zipf(1.5, 100_000) % 150_000)
+    orders = stored(tmp_path, "orders", k=np.arange(150_000), day=np.arange(150_000) // 1000)
+    items = stored(tmp_path, "items", k=np.arange(450_000) // 3)
+    assert q_error(a.join(b, on="k")) < 1.2
+    assert q_error(a.join(orders, on="k")) < 1.2
+    assert q_error(items.join(orders, on="k").filter("day >= 120")) < 1.2
+
+
+def test_estimates_see_filters_that_are_correlated_across_a_join(tmp_path):
+    orders = stored(tmp_path, "orders", k=np.arange(150_000), day=np.arange(150_000) % 100)
+    keys = RANDOM(0).integers(150_000, size=400_000)
+    items = stored(tmp_path, "items", k=keys, shipped=keys % 100 + 5)
+    assert q_error(items.join(orders, on="k").filter("day < 50 and shipped > 50")) < 1.2
+
+
+def test_exact_estimates_are_exact_on_a_cycle():
+    random = RANDOM(3)
+    tables = {
+        name: pa.table({"x": random.integers(9, size=60), "y": random.integers(9, size=60)})
+        for name in "abc"
+    }
+    sql = "select a.x from a, b, c where a.y = b.x and b.y = c.x and c.y = a.x and a.x < b.y"
+    plan = dx.sql(sql, tables=tables).options(estimates="exact", reduce=False).explain(analyze=True)
+    assert [j.estimated_rows for j in steps(plan, "join")] == [j.rows for j in steps(plan, "join")]
+    assert plan.rows == duck(sql, **tables).num_rows
+
+
+@pytest.fixture
+def dangling():
+    """Each pair multiplies, but only 50 of b's rows have partners on both sides."""
+    n = np.arange(60_000)
+    return {
+        "a": pa.table({"x": n % 3000}),
+        "b": pa.table(
+            {
+                "x": np.where(n < 30_050, n % 3000, -1 - n),
+                "y": np.where(n >= 30_000, n % 3000, -1 - n),
+            }
+        ),
+        "c": pa.table({"y": n % 3000}),
+    }
+
+
+def chain(tables):
+    return dx.sql("select * from a join b using (x) join c using (y)", tables=tables)
+
+
+def test_reduce_removes_rows_that_would_dangle(dangling):
+    _, reduced = execution.collect(chain(dangling).node, Options())
+    _, plain = execution.collect(chain(dangling).node, Options(reduce=False))
+    assert reduced.rows == plain.rows == 50 * 20 * 20
+    assert reduced.intermediate_rows == 50 * 20
+    assert plain.intermediate_rows >= 30_000 * 20
+
+
+@pytest.mark.parametrize("method", ["shuffle", "broadcast", "bloom"])
+def test_a_named_method_and_order_mean_exactly_that(dangling, method):
+    plan = chain(dangling).options(method=method, order=("a", ("c", "b"))).explain(analyze=True)
+    assert shape(plan) == {"a", frozenset("bc")}
+    assert [join.facts["method"] for join in steps(plan, "join")] == [method] * 2
+    assert steps(plan, "join")[1].rows == 30_000 * 20
+    assert bool(steps(plan, "reduce")) == (method == "bloom")
+
+
+def test_a_filter_skips_row_groups(tmp_path):
+    large = stored(tmp_path, "large", k=np.arange(400_000), v=np.arange(400_000))
+    plan = large.join(pa.table({"k": [5, 399_999]}), on="k").explain(analyze=True)
+    assert plan.rows == 2
+    assert steps(plan, "scan")[0].facts["rows_skipped"] == 380_000
+    assert plan.facts["unmatched_left"] == 399_998
+
+
+def test_a_surprise_is_planned_around(dangling):
+    def wrong(names):
+        return 10 if names == {"a", "b"} or names == {"a"} else None
+
+    query = chain(dangling).options(estimates=wrong, reduce=False, broadcast_limit="1MB")
+    plan = query.explain(analyze=True)
+    assert plan.rows == 50 * 20 * 20
+    assert plan.facts["replanned"]
+    assert "broadcast" not in [join.facts["method"] for join in steps(plan, "join")]
+
+
+def test_auto_never_broadcasts_past_the_limit_but_a_forced_broadcast_fails(dangling):
+    query = chain(dangling).options(estimates=lambda _: 1, broadcast_limit="1MB", replan=False)
+    assert {j.facts["method"] for j in steps(query.explain(analyze=True), "join")} == {"shuffle"}
+    with pytest.raises(dx.TooLargeError, match="broadcast_limit"):
+        query.options(method="broadcast").count()
+
+
+def test_a_users_own_scheduler_and_method_plug_in(dangling):
+    class SmallOnesOnly:
+        name = "small ones only"
+
+        def choose(self, join):
+            return "broadcast" if max(join.left.rows, join.right.rows) < 10**5 else "shuffle"
+
+    def last_first(graph, costs):
+        return graph.names[::-1]
+
+    plan = chain(dangling).options(order=last_first, method=SmallOnesOnly()).explain(analyze=True)
+    assert shape(plan) == {"a", frozenset("bc")}
+    assert [join.facts["method"] for join in steps(plan, "join")] == ["shuffle", "broadcast"]
+
+
+def test_rows_that_are_in_buckets_already_stay_there():
+    tables = {name: pa.table({"k": np.arange(900) % 450, name: np.arange(900)}) for name in "abc"}
+    sql = "select k, sum(a + b + c) from a join b using (k) join c using (k) group by k"
+    query = dx.sql(sql, tables=tables).options(method="shuffle", buckets=7)
+    assert_matches_duckdb(query, sql, **tables)
+    plan = query.explain(analyze=True)
+    shuffled = [step.op for step in plan.walk() if "bytes_shuffled" in step.facts]
+    assert shuffled == ["scan"] * 3
+
+
+@pytest.mark.parametrize("method", ["shuffle", "broadcast", "bloom"])
+def test_analyze_counts_the_rows_that_found_no_match(method):
+    left, right = pa.table({"k": [1, 1, 2, 3, None]}), pa.table({"k": [1, 4, 4, None, 3, 3]})
+    query = dx.scan(left).join(right, on="k", method=method).options(partition_rows=2)
+    [join] = steps(query.explain(analyze=True), "join")
+    assert (join.rows, join.facts["unmatched_left"], join.facts["unmatched_right"]) == (4, 2, 3)
+
+
+def test_a_plan_is_json_and_its_html_keeps_names_as_text():
+    table = pa.table({"k": [1]})
+    plan = dx.scan(table, name="<script>").join(table, on="k").explain(analyze=True)
+    assert json.loads(json.dumps(plan.to_dict()))["rows"] == 1
+    assert "<script>" not in plan._repr_html_() and "&lt;script&gt;" in plan._repr_html_()
+
+
+def test_a_stored_calibration_prices_joins(tmp_path):
+    table, file = pa.table({"k": np.arange(100_000)}), tmp_path / "calibration.json"
+    query = dx.scan(table).join(table, on="k").options(calibration_file=file)
+    assert query.explain().facts["method"] == "broadcast"
+    constants = {"stages": 0, "split_bytes": 0, "hashed_rows": 0, "missed_rows": 0, "held_bytes": 1}
+    shape = execution.runners.InProcess().shape
+    file.write_text(json.dumps({"format": 1, "constants": {shape: constants}}))
+    assert query.explain().facts["estimated_seconds"] == pytest.approx(800_000)
+    file.write_text("{")
+    with pytest.raises(dx.InputError, match="calibrate again"):
+        query.explain()
