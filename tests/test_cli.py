@@ -75,7 +75,7 @@ def test_an_empty_result_has_a_header():
 
 def test_output_files_and_overwrite(tmp_path):
     command = "join flights.parquet planes.csv --on tail --type seats=varchar"
-    command += " --select flight --select seats"
+    command += " --select flight,coalesce(seats,',')seats"
     assert "Wrote 2 rows" in run(command, "-o", "out").stderr
     assert_same_rows(pq.read_table("out"), [(1, "100"), (2, "200")])
     assert "--overwrite" in run(command, "-o", "out").stderr

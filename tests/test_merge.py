@@ -147,10 +147,11 @@ def test_dtypes_as_keys_and_as_payload(name):
     assert_same(result, pd.merge(left, right, on="k", how="left"))
 
 
-@pytest.mark.parametrize("how", ["inner", "outer"])
+@pytest.mark.parametrize("how", ["inner", "right", "outer"])
 @pytest.mark.parametrize(
     ("left", "right"),
     [
+        (pd.array([1, 2, None], "Int64"), [2, 3, 4]),
         ([1, 2, 3], [1.0, 2.5, np.nan]),
         (np.array([1, 2, 3], "int32"), [2, 3, 2**40]),
         (pd.Categorical(["a", "b", None]), pd.Categorical(["c", "b", None])),
@@ -160,6 +161,9 @@ def test_dtypes_as_keys_and_as_payload(name):
 def test_keys_of_unlike_dtypes(left, right, how):
     left, right = (lazy(pd.DataFrame({"k": keys, "v": [1, 2, 3]})) for keys in (left, right))
     expected = pd.merge(left.compute(), right.compute(), on="k", how=how)
+    declared = dd.merge(left, right, on="k", how=how).dtypes["k"]
+    if declared == "category":  # pandas keeps categories or not, depending on which rows match.
+        expected = expected.astype({"k": declared})
     assert_same(dx.merge(left, right, on="k", how=how).compute(), expected)
 
 

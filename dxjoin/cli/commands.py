@@ -4,7 +4,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from dxjoin.cli.flags import OUTPUT, PLACE, PLANNING, SAMPLING, SCAN, comma_list
+from dxjoin.cli.flags import OUTPUT, PLACE, PLANNING, QUERY, SAMPLING, SCAN, comma_list
 from dxjoin.cli.running import Program, place, progress
 
 if TYPE_CHECKING:
@@ -23,11 +23,7 @@ def main() -> None:
     """
 
 
-@PLACE
-@SAMPLING
-@PLANNING
-@SCAN
-@OUTPUT
+@QUERY
 @main.command()
 @click.argument("statement", required=False)
 @click.option("-t", "--table", "paths", metavar="[NAME=]PATH", multiple=True, help="Repeatable.")
@@ -58,11 +54,7 @@ def sql(statement: str | None, paths: tuple[str, ...], file: IO[str] | None, **f
         _deliver(query.sql(text, tables=tables), flags)
 
 
-@PLACE
-@SAMPLING
-@PLANNING
-@SCAN
-@OUTPUT
+@QUERY
 @main.command()
 @click.argument("paths", metavar="TABLE TABLE...", nargs=-1, required=True)
 @click.option("--on", metavar="KEYS", multiple=True, help="As in k, or a,b, or left_key=right_key.")
@@ -74,7 +66,9 @@ def sql(statement: str | None, paths: tuple[str, ...], file: IO[str] | None, **f
     "--chain", is_flag=True, help="Join each table's last column to the next one's first."
 )
 @click.option("--where", metavar="SQL", help="Keep the rows for which this is true.")
-@click.option("--select", metavar="SQL", multiple=True, help="Keep these columns or expressions.")
+@click.option(
+    "--select", metavar="SQL", multiple=True, help="Keep these columns, as in 'a, b + 1'."
+)
 @click.option("--distinct", is_flag=True, help="Remove duplicate rows.")
 @click.option("--limit", metavar="N", type=click.IntRange(min=0), help="Keep N rows.")
 def join(paths: tuple[str, ...], chain: bool, nulls_equal: bool, **flags: Any) -> None:
@@ -93,7 +87,7 @@ def join(paths: tuple[str, ...], chain: bool, nulls_equal: bool, **flags: Any) -
     if chain and (nulls_equal or any(per_join.values())):
         raise click.UsageError("--chain makes inner joins on its own keys. Use --on instead.")
     from dxjoin import query
-    from dxjoin.cli.tables import join_tables, open_tables
+    from dxjoin.cli.tables import join_tables, open_tables, select_list
 
     with place(**PLACE.given(flags)):
         tables = open_tables(paths, SCAN.given(flags))
@@ -101,7 +95,7 @@ def join(paths: tuple[str, ...], chain: bool, nulls_equal: bool, **flags: Any) -
         if flags["where"] is not None:
             result = result.filter(flags["where"])
         if flags["select"]:
-            result = result.select(*flags["select"])
+            result = result.select(*map(select_list, flags["select"]))
         if flags["distinct"]:
             result = result.distinct()
         if flags["limit"] is not None:

@@ -119,3 +119,5 @@ PLACE = FlagGroup(
     ),
     _flag("--cluster", "ADDRESS", "Use a running Dask scheduler, as in tcp://host:8786."),
 )
+
+QUERY = FlagGroup(*OUTPUT.flags, *SCAN.flags, *PLANNING.flags, *SAMPLING.flags, *PLACE.flags)

@@ -12,6 +12,7 @@ from dxjoin.errors import OptionError
 from dxjoin.query import Query, scan
 
 _NAMED = re.compile(r"(\w+)=(.+)", re.DOTALL)
+_SQL_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|.""", re.DOTALL)
 
 
 def open_tables(arguments: Sequence[str], settings: dict[str, Any]) -> list[Query]:
@@ -59,6 +60,18 @@ def join_tables(
             raise click.UsageError(f"Say how to join {table.name}: give --on, or --how cross.")
         result = _join(result, table, keys, nulls_equal=nulls_equal, **chosen)
     return result
+
+
+def select_list(text: str) -> list[str]:
+    """The text, split at the commas that are outside brackets and quotes."""
+    items, depth = [""], 0
+    for token in _SQL_TOKEN.findall(text):
+        depth += (token in "([") - (token in ")]")
+        if token == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += token
+    return [item.strip() for item in items]
 
 
 def _join(left: Query, right: Query, keys: str | None, **settings: Any) -> Query:

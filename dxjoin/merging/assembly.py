@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from dxjoin import io
 from dxjoin.merging.arguments import fields
-from dxjoin.merging.encoding import decode
+from dxjoin.merging.encoding import decode, is_native
 
 PRESENT = {"left": "left_present", "right": "right_present"}
 """Columns that are null where an outer join found no row on that side."""
@@ -60,15 +60,18 @@ def _gather(
     table: pa.Table, sources: Sequence[Carried], present: Mapping[str, np.ndarray], dtype: Any
 ) -> pd.Series:
     """Rows that no source has get pandas' own missing value, and so its own wider dtype."""
+    first = sources[0]
+    # Arrow's nulls convert to the same values, but for None among booleans.
+    pads_itself = len(sources) == 1 and is_native(first.dtype) and first.dtype != "bool"
+    if pads_itself or present[first.side].all():
+        return _as_declared(decode(table[first.name].combine_chunks(), first.dtype), dtype)
     missing = np.ones(len(table), dtype=bool)
     positions = np.full(len(table), -1)
     pieces: list[pd.Series] = []
     for source in sources:
         rows = missing & present[source.side]
-        array = table[source.name].combine_chunks()
-        if rows.all():
-            return _as_declared(decode(array, source.dtype), dtype)
-        piece = _as_declared(decode(array.filter(rows), source.dtype), dtype)
+        array = table[source.name].combine_chunks().filter(rows)
+        piece = _as_declared(decode(array, source.dtype), dtype)
         positions[rows] = sum(map(len, pieces)) + np.arange(len(piece))
         pieces.append(piece)
         missing &= ~rows

@@ -79,14 +79,19 @@ def _carried(name: str, side: Side) -> list[Carried]:
 def _sources(
     layout: Layout, left: list[Carried], right: list[Carried], how: str
 ) -> tuple[tuple[Carried, ...], ...]:
-    """Only an outer join needs both columns of a merged key."""
+    """A merged key reads one side alone, if that side has every row in the result's dtype."""
     sources = []
     for origin, example in zip(layout.origins, fields(layout.meta), strict=True):
         choices = [left[origin.left]] if origin.left is not None else []
         choices += [right[origin.right]] if origin.right is not None else []
-        if how == "right" or (how == "inner" and choices and choices[0].dtype != example.dtype):
-            choices.reverse()
-        sources.append(tuple(choices if how == "outer" else choices[:1]))
+        as_declared = [choice for choice in choices if choice.dtype == example.dtype]
+        if how == "inner":
+            choices = (as_declared or choices)[:1]
+        elif how in ("left", "leftsemi"):
+            choices = choices[:1]
+        elif how == "right" and as_declared and as_declared[-1].side == "right":
+            choices = choices[-1:]
+        sources.append(tuple(choices))
     return tuple(sources)
 
 

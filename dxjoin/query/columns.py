@@ -18,8 +18,8 @@ from dxjoin.sql.relation import Field, Item, Relation
 
 def texts(*values: Any) -> list[str]:
     """Names or SQL, given one by one or in lists."""
-    flat = [item for v in values for item in (v if isinstance(v, list | tuple) else [v])]
-    return [text(item) for item in flat]
+    lists = (v if isinstance(v, Iterable) and not isinstance(v, str) else [v] for v in values)
+    return [text(item) for listed in lists for item in listed]
 
 
 def text(value: Any) -> str:
