@@ -183,6 +183,7 @@ def test_values_and_type_are_duckdbs(text):
     b // i; b % i; m % 0; m * m * m * m; w * w; abs(-128::tinyint * 1); b::int; n::bigint; s::int
     m::decimal(3, 2); s::date; round(127::tinyint, -1); make_date(2020, 13, i); strptime(s, '%Y')
     (-2147483647 - 1) // -1; case when i = 0 then b // i end; (n * 1e200)::float
+    floor('2.5'); make_date(b, 1, 1); make_date(2020, 257, 1); regexp_extract(s, 'a', -1)
     """),
 )
 def test_a_bad_value_is_an_error_as_in_duckdb(text):
@@ -347,6 +348,12 @@ def test_a_mistake_gets_one_line(text, message):
 )
 def test_which_predicates_reject_nulls(text, possible):
     assert expr.can_be_true_on_nulls(ROWS.bind(text), {ROWS.bind("i")}) == possible
+
+
+def test_only_what_can_overflow_is_kept_from_moving():
+    safe = ["m * 2", "m + m", "1 - m", "i::bigint * 1000", "b % 7", "f * f", "i / t", "i::varchar"]
+    risky = ["m * m", "m * 10000", "i + 1", "b * 2", "b % i", "b // -1", "s::int", "1 + s::float"]
+    assert [text for text in safe + risky if expr.can_fail(ROWS.bind(text))] == risky
 
 
 def test_shown_text_binds_to_the_same_values():

@@ -87,7 +87,7 @@ class Decorrelator:
         for key in first_by:
             grouped = replace(grouped, child=_first_rows(grouped.child, grouped.keys, key))
         plan = Join(self.outer, grouped, "left" if rising else "inner", conjunction(rising))
-        return plan, _counts_from_zero(node)
+        return plan, _counts_from_zero(node) if rising else {}
 
     def _reads_outer(self, value: Expr | None) -> bool:
         return not self.columns.isdisjoint(columns_of(value))

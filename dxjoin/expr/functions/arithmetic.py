@@ -5,6 +5,7 @@ Decimals are computed on their unscaled 128-bit integers, which is also several 
 
 import operator
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -23,7 +24,6 @@ from dxjoin.expr.functions.base import (
     common_type,
     compute,
     integer_range,
-    is_untyped_text,
     quotient,
     simple,
     takes,
@@ -36,7 +36,7 @@ _SHORT_DIGITS = 18
 
 
 def _operand_type(args: Sequence[Expr]) -> pa.DataType | None:
-    if len(args) != 2 or any(a_number(arg) is None or is_untyped_text(arg) for arg in args):
+    if len(args) != 2 or any(a_number(arg) is None for arg in args):
         return None
     type = common_type(args)
     return pa.int32() if types.is_null(type) else type
@@ -76,22 +76,31 @@ def _stays_within(call: Call, limits: range, a: Sequence[int], b: Sequence[int])
     return all(_OPERATORS[call.function](x, y) in limits for x in a for y in b)
 
 
-def _type_bounds(call: Call) -> list[tuple[int, int]]:
-    ranges = [integer_range(value_type(arg)) for arg in call.args]
-    return [(values[0], values[-1]) for values in ranges]
+def _static_bounds(arg: Expr) -> tuple[int, ...]:
+    """The least and the greatest unscaled value that the operand can have on any data."""
+    type = value_type(arg)
+    match arg:
+        case Literal(None):
+            return ()
+        case Literal(value):
+            return (int(Fraction(value) * 10 ** types.as_decimal(type).scale),)
+        case Call("cast", (source,)) if types.is_integer(source.type):
+            return tuple(x * 10 ** types.as_decimal(type).scale for x in _static_bounds(source))
+    values = integer_range(type)
+    return values[0], values[-1]
 
 
 def _can_overflow(call: Call) -> bool:
     if types.is_float(call.type):
         return False
-    return not _stays_within(call, integer_range(call.type), *_type_bounds(call))
+    return not _stays_within(call, integer_range(call.type), *map(_static_bounds, call.args))
 
 
 def _checked(call: Call, frame: pl.DataFrame, a: pl.Expr, b: pl.Expr) -> pl.Series:
     decimal = types.is_decimal(call.type)
     # `reinterpret` checks a decimal's precision, so its integers only have to stay unwrapped.
     limits = range(-(2**127), 2**127) if decimal else integer_range(call.type)
-    if _stays_within(call, limits, *_type_bounds(call)) or _stays_within(
+    if _stays_within(call, limits, *map(_static_bounds, call.args)) or _stays_within(
         call, limits, _bounds(frame, a), _bounds(frame, b)
     ):
         return compute(frame, _unchecked(call, a, b))

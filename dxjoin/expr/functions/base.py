@@ -138,8 +138,12 @@ def anything(arg: Expr) -> pa.DataType:
     return arg.type
 
 
+def a_number(arg: Expr) -> pa.DataType | None:
+    """Not a bare string: there is no telling which type of number that would be."""
+    return None if is_untyped_text(arg) else parameter(types.is_number, pa.int32())(arg)
+
+
 a_text = parameter(types.is_text, TEXT)
-a_number = parameter(types.is_number, pa.int32())
 an_integer = parameter(types.is_integer, BIGINT, convert=True)
 a_double = parameter(types.is_number, DOUBLE, convert=True)
 a_boolean = parameter(lambda t: types.is_boolean(t) or types.is_number(t), BOOLEAN, convert=True)

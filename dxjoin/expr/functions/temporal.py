@@ -238,7 +238,7 @@ FUNCTIONS = {
     "last_day": simple(takes(a_moment, gives=DATE), lambda x: x.dt.month_end()),
     "make_date": Function(
         takes(an_integer, an_integer, an_integer, gives=DATE),
-        lambda call, *parts: pl.date(*parts),
+        lambda call, year, *rest: pl.date(year.cast(pl.Int32), *(x.cast(pl.Int8) for x in rest)),
         always,
     ),
     "add_months": Function(

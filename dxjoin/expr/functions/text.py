@@ -160,9 +160,10 @@ def _regexp_extract(call: Call, text: pl.Expr, pattern: pl.Expr, *_: pl.Expr) ->
 def _regex_rule(rule: Rule) -> Rule:
     def checked(args: Sequence[Expr]) -> Signature | None:
         signature = _with_constants(rule, "A regular expression and its options")(args)
-        if signature is not None and len(args) == 4:
-            flags = constant(args[3], "The options") or ""
-            if set(flags) - set("gi"):
+        match args[2:] if signature else ():
+            case (Literal(int(group)),) if not 0 <= group <= 9:
+                raise QueryError(f"The group of a regular expression is 0 to 9, not {group}.")
+            case (_, Literal(str(flags))) if set(flags) - set("gi"):
                 raise QueryError(f"regexp_replace takes the options g and i, not {flags!r}.")
         if signature is not None and (pattern := constant(args[1], "A pattern")) is not None:
             try:
