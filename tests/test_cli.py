@@ -98,6 +98,12 @@ def test_stats():
     assert ["dest", "VARCHAR", "2"] in words
 
 
+def test_calibrate_saves_its_constants(tmp_path, monkeypatch):
+    monkeypatch.setattr("dxjoin.execution.calibration._SHAPES", [(2000, 200, 1, 0.5)])
+    assert "predicted" in run("calibrate -o costs").stdout
+    assert (tmp_path / "costs").read_text()
+
+
 def test_a_running_cluster(cluster):
     result = run("join flights.parquet planes.csv --on tail --cluster", cluster.scheduler_address)
     assert lines(result)[1:] == ["1,a,LAX,100", "2,b,SFO,200"]

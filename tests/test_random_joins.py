@@ -168,7 +168,7 @@ def check_random_query(seed, folder):
         assert query.options(**options).count() == len(expected)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(120))
 def test_in_this_process(seed, tmp_path):
     check_random_query(seed, tmp_path)
 

@@ -139,7 +139,7 @@ def calibrate(output: str | None, **flags: Any) -> None:
     options = Options.resolve(**({"calibration_file": output} if output else {}))
     with place(**PLACE.given(flags)), progress():
         report = execution.calibrate(options)
-    click.echo(report)
+    click.echo(f"{report}\nSaved in {report.path}")
 
 
 def _deliver(query: "Query", flags: dict[str, Any]) -> None:
