@@ -26,12 +26,16 @@ Calls = dict[Column, AggregateCall]
 
 @dataclass(frozen=True)
 class _Part:
-    """Some inputs, joined and aggregated. `partials` holds a column for each final aggregate."""
+    """Some inputs, joined and aggregated. `partials` holds a column for each final aggregate.
 
-    node: Aggregate
+    A single input may be left as it is: it then has no weight, and its aggregates are `pending`.
+    """
+
+    node: Node
     tables: frozenset[int]
     weight: Column | None
     partials: dict[Column, Column]
+    pending: tuple[Column, ...] = ()
 
 
 def aggregate_early(node: Aggregate) -> Node | None:
@@ -85,9 +89,9 @@ class _Rewrite:
         self.late_args = columns_of(*(calls[c].arg for c in calls if c not in self.early_calls))
         self.carried = columns_of(*self.late_keys.values(), *self.late_args)
         self.table_of |= self.early_keys
-        sums = [call for call in calls.values() if call.function in _ADDITIVE]
-        self.weighted = bool(sums)
-        exact = not all(types.is_float(call.type) for call in sums)
+        self.equal = {column: c.columns for c in graph.classes for column in c.columns}
+        self.sums = [column for column, call in calls.items() if call.function in _ADDITIVE]
+        exact = not all(types.is_float(column.type) for column in self.sums)
         self.weight_type = _EXACT_WEIGHT if exact else pa.float64()
 
     def plan(self) -> Node | None:
@@ -98,13 +102,12 @@ class _Rewrite:
         grouped_by = columns_of(*self.carried, *self.graph.predicates)
         if parents is None or any(types.is_nested(column.type) for column in grouped_by):
             return None
-        parts = [{table: self._leaf(table)} for table in range(len(self.graph.inputs))]
+        children: list[dict[int, _Part]] = [{} for _ in self.graph.inputs]
         for table, parent in reversed(parents.items()):
-            joined = parts[table]
-            parts[parent][table] = (
-                self._subtree(table, joined) if len(joined) > 1 else joined[table]
-            )
-        return self._finish(parts[root])
+            own = self._input(table, children[table])
+            parts = {table: own} | children[table]
+            children[parent][table] = self._subtree(table, parts) if children[table] else own
+        return self._finish({root: self._input(root, children[root])} | children[root])
 
     def _tables(self, columns: Iterable[Column]) -> frozenset[int]:
         return frozenset(self.table_of[column] for column in columns)
@@ -116,10 +119,9 @@ class _Rewrite:
 
     def _root(self) -> int:
         """The table that spares the most carrying. Arguments have more values than keys have."""
-        equal = {column: c.columns for c in self.graph.classes for column in c.columns}
         spared = [0] * len(self.graph.inputs)
         for column in self.carried:
-            for table in self._tables(equal.get(column, [column])):
+            for table in self._tables(self.equal.get(column, [column])):
                 spared[table] += 2 if column in self.late_args else 1
         return spared.index(max(spared))
 
@@ -136,20 +138,36 @@ class _Rewrite:
         needed = columns_of(*join_keys, *self.carried, *pending)
         return tuple(column for column in needed if self.table_of[column] in tables)
 
-    def _leaf(self, table: int) -> _Part:
-        tables = frozenset([table])
+    def _weighted(self, tables: frozenset[int]) -> bool:
+        """Whether a sum from elsewhere has to be multiplied by these tables' row count."""
+        return any(self.early_calls.get(column) not in tables for column in self.sums)
+
+    def _input(self, table: int, children: dict[int, _Part]) -> _Part:
+        node, tables = self.graph.inputs[table], frozenset([table])
         keys = {
             key: self.keys[key] if key in self.early_keys else key
             for key in self._kept(table, tables)
         }
         calls = {c: self.calls[c] for c, home in self.early_calls.items() if home == table}
-        weight = expr.aggregate("count", None) if self.weighted else None
-        return _part(self.graph.inputs[table], tables, keys, calls, weight)
+        multiplies = any(
+            table not in self._tables(self.equal.get(column, [column]))
+            for top, child in children.items()
+            for column in self._kept(top, child.tables)
+        )
+        if multiplies or not children:
+            weight = expr.aggregate("count", None) if self._weighted(tables) else None
+            return _part(node, tables, keys, calls, weight)
+        # Each row has one partner at most, and the join is aggregated next: once is enough.
+        if table in self.early_keys.values():
+            arguments = columns_of(*(call.arg for call in calls.values()))
+            node = Project(node, tuple((keys | {c: c for c in arguments}).items()))
+        return _Part(node, tables, None, {}, tuple(calls))
 
     def _subtree(self, top: int, parts: dict[int, _Part]) -> _Part:
         tables = frozenset().union(*(part.tables for part in parts.values()))
         keys: dict[Column, Expr] = {key: key for key in self._kept(top, tables)}
-        weight = expr.aggregate("sum", self._weight(parts.values())) if self.weighted else None
+        weighted = self._weighted(tables)
+        weight = expr.aggregate("sum", self._weight(parts.values())) if weighted else None
         calls = self._merged(list(parts.values()))
         reads = columns_of(*keys, *(call.arg for call in [*calls.values(), weight] if call))
         return _part(self._join(parts, reads), tables, keys, calls, weight)
@@ -166,7 +184,7 @@ class _Rewrite:
             total: Expr = totals[calls[column]]
             if call.function == "count":
                 total = expr.call("coalesce", total, expr.cast(expr.literal(0), total.type))
-            results.append((column, _as(total, call.type)))
+            results.append((column, expr.cast(total, call.type)))
         return Project(grouped, tuple(results))
 
     def _join(self, parts: dict[int, _Part], columns: tuple[Column, ...]) -> JoinGraph:
@@ -195,15 +213,19 @@ class _Rewrite:
         merged = {}
         for part in parts:
             others = [other for other in parts if other is not part]
+            for column in part.pending:
+                merged[column] = self._late(self.calls[column], others)
             for column, partial in part.partials.items():
-                call = self.calls[column]
-                if call.function in _ADDITIVE:
+                if column not in self.sums:
+                    merged[column] = replace(self.calls[column], arg=partial)
+                elif any(other.weight for other in others):
                     merged[column] = _weighted_sum(partial, self._weight(others))
                 else:
-                    merged[column] = replace(call, arg=partial)
+                    merged[column] = expr.aggregate("sum", _widened(partial))
         return merged
 
     def _late(self, call: AggregateCall, parts: Iterable[_Part]) -> AggregateCall:
+        """The aggregate over joined rows, each of which stands for its parts' weights."""
         if call.function not in _ADDITIVE:
             return call
         weight = self._weight(parts)
@@ -217,7 +239,7 @@ class _Rewrite:
         )
 
     def _weight(self, parts: Iterable[_Part]) -> Expr:
-        weights = (_as(part.weight, self.weight_type) for part in parts if part.weight)
+        weights = (expr.cast(part.weight, self.weight_type) for part in parts if part.weight)
         return reduce(lambda a, b: expr.call("mul", a, b), weights)
 
 
@@ -247,16 +269,17 @@ def _too_wide(call: AggregateCall) -> bool:
     return bool(types.plain(call.arg.type).precision > _WIDEST_EARLY_DECIMAL)
 
 
-def _as(value: Expr, type: pa.DataType) -> Expr:
-    return value if value.type == type else expr.cast(value, type)
+def _widened(value: Expr) -> Expr:
+    """The number in a type whose sums and products keep their digits."""
+    if types.is_decimal(value.type):
+        return value
+    return expr.cast(value, pa.float64() if types.is_float(value.type) else _EXACT_WEIGHT)
 
 
 def _weighted_sum(value: Expr, weight: Expr) -> AggregateCall:
     if types.is_float(value.type):
-        value, weight = _as(value, pa.float64()), _as(weight, pa.float64())
-    elif not types.is_decimal(value.type):
-        value = _as(value, _EXACT_WEIGHT)
-    return expr.aggregate("sum", expr.call("mul", value, weight))
+        weight = expr.cast(weight, pa.float64())
+    return expr.aggregate("sum", expr.call("mul", _widened(value), weight))
 
 
 def _part(
