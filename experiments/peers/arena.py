@@ -27,8 +27,6 @@ from generators import checks
 from reports.records import FAILED, OK, SKIPPED, TOO_LARGE, WRONG
 
 _QUICK_SCALE = 0.001
-_SHORT_SECONDS = 2
-"""A first run that is shorter than this only warms the engine up, and is not recorded."""
 _HOARDED_BYTES = 300 * 2**20
 """A process that has kept this much from earlier workloads is replaced: it would spoil the peak."""
 
@@ -112,7 +110,7 @@ class Arena:
         output = trial.output if workload.to_parquet else None
         job = Job(workload.query, bout.tables, output, workload.source, workload.options)
         outcome = self._attempt(name, engine, job, trial)
-        if first and outcome.seconds and outcome.seconds < _SHORT_SECONDS:
+        if first and outcome.seconds and outcome.seconds < engine.warming_seconds:
             folder.remove(trial.output)
             outcome = self._attempt(name, engine, job, trial)
         measured = outcome.details | {

@@ -20,12 +20,16 @@ WORKER_THREADS = max(1, CPU_COUNT // WORKERS)
 
 @dataclass(frozen=True)
 class Engine:
-    """`library` must be installed. A `slow` engine may be given fewer workloads."""
+    """`library` must be installed. A `slow` engine may be given fewer workloads.
+
+    A workload's first run only warms the engine up, unless it takes longer than `warming_seconds`.
+    """
 
     module: str
     library: str
     settings: dict[str, Any] = field(default_factory=dict)
     slow: bool = False
+    warming_seconds: float = 2
 
 
 ENGINES = {
@@ -33,7 +37,7 @@ ENGINES = {
     "polars": Engine("with_polars", "polars"),
     "dxjoin": Engine("with_dxjoin", "dxjoin"),
     "dask": Engine("with_dask", "dask", slow=True),
-    "spark": Engine("with_spark", "pyspark", slow=True),
+    "spark": Engine("with_spark", "pyspark", slow=True, warming_seconds=20),
     "dxjoin-workers": Engine("with_dxjoin", "dxjoin", {"workers": True}, slow=True),
     "dask-workers": Engine("with_dask", "dask", {"workers": True}, slow=True),
 }

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -14,7 +15,9 @@ from experiments.peers import engines
 from experiments.peers.engines import COMPRESSION, Result, Run, tpch_dask
 from experiments.peers.queries import Job, Joined
 
-_BROADCAST_ROWS = 1_000_000
+_ONE_PARTITION_ROWS = 1_000_000
+_TINY_FILE_BYTES = 2**20
+_PARTITION_BYTES = 16 * 2**20
 
 
 @contextmanager
@@ -61,10 +64,17 @@ def _run(merge: Callable[..., Any], job: Job) -> Result:
 def _read(path: str, source: str) -> Any:
     if source == "frame":
         frame = engines.pandas_frame(path)
-        return dd.from_pandas(frame, npartitions=CPU_COUNT if len(frame) > _BROADCAST_ROWS else 1)
+        return dd.from_pandas(
+            frame, npartitions=CPU_COUNT if len(frame) > _ONE_PARTITION_ROWS else 1
+        )
     if source == "csv":
         return dd.read_csv(f"{path}/*.csv")
-    return dd.read_parquet(path)  # faster on local files than filesystem="arrow"
+    frame = dd.read_parquet(path)  # faster on local files than filesystem="arrow"
+    # A shuffle of thousands of tiny partitions would be nearly all overhead.
+    stored = sum(file.stat().st_size for file in Path(path).iterdir())
+    if frame.npartitions > CPU_COUNT and stored / frame.npartitions < _TINY_FILE_BYTES:
+        return frame.repartition(npartitions=min(frame.npartitions, 1 + stored // _PARTITION_BYTES))
+    return frame
 
 
 def _joined(query: Joined, tables: dict[str, Any], merge: Callable[..., Any]) -> Any:

@@ -40,4 +40,4 @@ def _joined(query: Joined, scans: dict[str, Any]) -> pl.LazyFrame:
         frame = frame.join(scans[step.table], on=step.on, how=step.how, coalesce=True)
     if query.group_by:
         return frame.group_by(query.group_by).agg(total=pl.sum(str(query.summed)))
-    return frame
+    return frame.sort(query.sort_by) if query.sort_by else frame
