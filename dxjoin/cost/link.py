@@ -98,12 +98,12 @@ class Link:
         shares = (self.source.share_within(self.target), self.target.share_within(self.source))
         seen = [end.distinct * share for end, share in zip(ends, shares, strict=True)]
         owned = [
-            end.profile.unfiltered * share
+            domain * share
             for end, share in zip(ends, shares, strict=True)
-            if end.profile.is_unique(end.columns)
+            if (domain := end.profile.domain(end.columns)) is not None
         ]
-        domain = max(*seen, min(owned, default=1), 1)
-        return self.source.profile.rows * shares[0] * shares[1] / domain
+        keys = max(*seen, min(owned, default=1), 1)
+        return self.source.profile.rows * shares[0] * shares[1] / keys
 
     @cached_property
     def _aligned(self) -> _Alignment | None:

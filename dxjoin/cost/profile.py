@@ -47,8 +47,14 @@ class Profile:
             self._distinct[columns] = max(min(self._count(columns), self.rows), min(self.rows, 1))
         return self._distinct[columns]
 
-    def is_unique(self, columns: tuple[Column, ...]) -> bool:
-        return self.distinct(columns) >= 0.95 * self.rows
+    def domain(self, columns: tuple[Column, ...]) -> float | None:
+        """If the columns are a unique key, here or where they come from: all of its values."""
+        origins = [origin for column in columns if (origin := self.facts[column].origin)]
+        if len(origins) == len(columns) and len({profile for profile, _ in origins}) == 1:
+            earlier = origins[0][0].domain(tuple(column for _, column in origins))
+            if earlier is not None:
+                return earlier
+        return self.unfiltered if self.distinct(columns) >= 0.95 * self.rows else None
 
     def _count(self, columns: tuple[Column, ...]) -> float:
         if self.unique is not None and self.unique <= set(columns):

@@ -33,7 +33,10 @@ class FilterMaker:
         stages, label = self._stages, transfer.source.label
         column, nulls_equal = transfer.keys[0].left, tuple(k.nulls_equal for k in transfer.keys)
         integers = nulls_equal == (False,) and types.fits_int64(column.type) and not forced
+        distinct = profile.distinct(tuple(key.left for key in transfer.keys))
+        # The stream is plain, so its origin bounds it. An estimate that is low only costs accuracy.
         rows = stream.origin.rows if stream.held else min(1.1 * rows + 1000, stream.origin.rows)
+        rows = min(rows, 1.1 * distinct * max(rows / max(profile.rows, 1), 1) + 1000)
         kind = self._kind(
             max(math.ceil(rows), 1), profile.facts[column].bounds if integers else None
         )

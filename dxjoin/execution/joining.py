@@ -10,7 +10,7 @@ from dxjoin.cost.model import Size
 from dxjoin.cost.profile import Profile
 from dxjoin.errors import TooLargeError
 from dxjoin.execution.filtering import FilterMaker
-from dxjoin.execution.stages import StageRunner, new_id
+from dxjoin.execution.stages import StageRunner
 from dxjoin.joins import Shuffle
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.lowering.buckets import ROW_BYTES, bucket_bytes, join_parts, join_work
@@ -79,7 +79,7 @@ class JoinStages:
         stream, limit = results.stream(small), stages.budget.broadcast
         part: Part
         if not join.choice.forced and (size := self._rereadable(stream, small)):
-            dataset = stages.dataset(new_id(), [], None)
+            dataset = stages.reserve(size.bytes)
             placed = stages.parts(stream, stream.names)
             part = Several([Piped(p, stream.steps, n) for n, (p, _) in enumerate(placed)])
             datasets = (dataset, *stream.datasets)

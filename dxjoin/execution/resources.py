@@ -10,6 +10,7 @@ from dxjoin.options import Options
 
 _LIBRARIES = 300 * 2**20
 """What a process holds once Python, Dask, Polars, Arrow and numba are loaded."""
+_LEAST_BATCH = 2**18
 _CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 
 
@@ -24,7 +25,7 @@ def budget_for(runner: Runner, options: Options) -> Budget:
         held=int(0.3 * usable),
         broadcast=options.broadcast_limit or int(0.12 * usable),
         task=task,
-        batch=max(min(options.partition_size, task // 6), 1024),
+        batch=min(options.partition_size, max(task // 6, _LEAST_BATCH)),
     )
 
 

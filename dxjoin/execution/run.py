@@ -14,19 +14,20 @@ from dxjoin.execution.runners import current_runner
 from dxjoin.execution.stages import StageRunner
 from dxjoin.io.source import Sink
 from dxjoin.lowering.endings import Collect, Discard, Write
-from dxjoin.lowering.stage import Ending
+from dxjoin.lowering.stage import Ending, allow_depth
 from dxjoin.lowering.stream import Stream
 from dxjoin.lowering.task import QUERY
 from dxjoin.lowering.transport import Lost
 from dxjoin.options import Options
 from dxjoin.plan.explain import Explainer, Plan
-from dxjoin.plan.logical import Join, JoinGraph, Node, Project
+from dxjoin.plan.logical import Join, JoinGraph, Node, Project, Shared
 from dxjoin.plan.rewrites import rewrite
-from dxjoin.plan.traverse import walk
+from dxjoin.plan.traverse import children, walk
 
 T = TypeVar("T")
 
 _ATTEMPTS = 8
+_MOST_LEVELS = 1500
 _KEPT_LOSING = (
     "Workers were lost while they held this query's rows. Check their logs: if they ran out of "
     "memory, set a lower memory_limit."
@@ -81,7 +82,7 @@ def write(node: Node, sink: Sink, options: Options) -> Run:
 def explain(node: Node, options: Options, analyze: bool) -> Plan:
     if analyze:
         return _run(node, options, "analyze", Discard, analyze=True)[1].plan
-    rewritten = rewrite(node)
+    rewritten = _rewritten(node)
     plan = attempted(lambda executor: executor.plan(rewritten), options, sampling=True)
     return Explainer({}, {}, analyze=False).plan(plan)
 
@@ -90,7 +91,7 @@ def lazy(
     node: Node, options: Options, convert: Callable[[list[pl.DataFrame]], Any], meta: Any
 ) -> Any:
     """Run every stage but the last, and return that as a Dask DataFrame."""
-    rewritten = rewrite(node)
+    rewritten = _rewritten(node)
 
     def prepare(executor: Executor) -> Any:
         plan = executor.plan(rewritten)
@@ -100,18 +101,20 @@ def lazy(
 
 
 def stream(node: Node, options: Options) -> Generator[pl.DataFrame, None, None]:
-    """The result in order, a batch at a time. It is computed first, so a failure gives none."""
-    rewritten = rewrite(node)
+    """The result in order, a batch at a time, computing only a few partitions ahead."""
+    rewritten = _rewritten(node)
 
-    def compute(executor: Executor) -> tuple[StageRunner, Stream]:
-        plan = executor.plan(rewritten)
-        return executor.stages, Stream.of(executor.hold(plan), executor.stream(plan).names)
+    def prepare(executor: Executor) -> tuple[StageRunner, Stream]:
+        return executor.stages, executor.stream(executor.plan(rewritten))
 
-    stages, result = attempted(compute, options, _joins(rewritten), keep=True)
+    stages, last = attempted(prepare, options, _joins(rewritten), keep=True)
     try:
-        stage = stages.stage(result, Collect(result.names))
-        for part in stages.parts(result, result.names):
-            yield from stages.submit("collect", stage, [part])[0].value
+        # Through the store, since one partition may multiply into more than memory holds.
+        for dataset in stages.waves(last.title or "scan", last):
+            held = Stream.of(dataset, last.names)
+            stage = stages.stage(held, Collect(last.names))
+            for part in stages.parts(held, last.names):
+                yield from stages.submit("collect", stage, [part])[0].value
     except Lost:
         raise ClusterError(_KEPT_LOSING) from None
     finally:
@@ -138,8 +141,6 @@ def attempted(
             runner.close(failed=True)
             if isinstance(error, Lost):
                 continue
-            if isinstance(error, RecursionError):
-                raise QueryError("The query is nested too deeply. Write it in two steps.") from None
             raise
         if not (lazy or keep):
             runner.close(failed=False)
@@ -155,7 +156,7 @@ def _run(
     analyze: bool = False,
 ) -> tuple[list[Any], Run]:
     start = time.perf_counter()
-    rewritten = rewrite(node)
+    rewritten = _rewritten(node)
 
     def run(executor: Executor) -> tuple[list[Any], Run]:
         stages = executor.stages
@@ -181,6 +182,22 @@ def _run(
         )
 
     return attempted(run, options, analyze or _joins(rewritten), analyze)
+
+
+def _rewritten(node: Node) -> Node:
+    rewritten = rewrite(node)
+    depths = {rewritten: 1}
+    for part in walk(rewritten):
+        below = (part.plan,) if isinstance(part, Shared) else children(part)
+        step = len(below) if isinstance(part, JoinGraph) else 1
+        depths.update(dict.fromkeys(below, depths[part] + step))
+    if (depth := max(depths.values())) > _MOST_LEVELS:
+        raise QueryError(
+            f"The query is {depth} operators deep, and the limit is {_MOST_LEVELS}. "
+            "Write a part of it to Parquet first."
+        )
+    allow_depth(depth)
+    return rewritten
 
 
 def _joins(node: Node) -> bool:

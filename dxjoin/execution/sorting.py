@@ -15,6 +15,7 @@ from dxjoin.lowering.stage import Dataset, Part, Piped, Stored
 from dxjoin.lowering.steps import Slice
 from dxjoin.lowering.store import Portion
 from dxjoin.lowering.stream import FromParts, Placed, Stream
+from dxjoin.lowering.task import QUERY
 from dxjoin.plan.logical import SortKey
 
 _BOUNDS_PER_TASK = 4
@@ -43,6 +44,7 @@ class Sorter:
         size = float(bucket_bytes(held).sum())
         tasks = stages.options.buckets or math.ceil(size / stages.task_bytes(size))
         if tasks <= 1 or not held.rows:
+            stages.tally.add(QUERY, "bytes_shuffled", held.bytes)
             whole = FromParts([(Sorted(Stored(held.id), ordering), None)])
             return Stream(whole, stream.names, datasets=(held,), title=title)
         by = self._bounds(held, ordering, tasks, label)

@@ -4,7 +4,8 @@ import math
 import uuid
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,8 +18,8 @@ from dxjoin.execution.resources import budget_for
 from dxjoin.execution.runners import Job, Runner
 from dxjoin.lowering.buckets import Ranges, ranges_of
 from dxjoin.lowering.endings import ByHash, ByRange, Keep
-from dxjoin.lowering.stage import Dataset, Ending, Outcome, Part, Recipe, Stage
-from dxjoin.lowering.stream import Placed, Stream
+from dxjoin.lowering.stage import Dataset, Ending, Outcome, Part, Piped, Recipe, Stage
+from dxjoin.lowering.stream import FromParts, Placed, Stream
 from dxjoin.lowering.task import QUERY, Settings, Tally
 from dxjoin.options import Options
 
@@ -114,11 +115,24 @@ class StageRunner:
             self.tally.add(QUERY, "bytes_shuffled", dataset.bytes)
         return dataset
 
+    def waves(self, name: str, stream: Stream) -> Iterator[Dataset]:
+        """The stream in order, as datasets of a partition for each thread."""
+        placed, threads = self.parts(stream, stream.names), self.runner.threads
+        piped = [(Piped(part, stream.steps, n), home) for n, (part, home) in enumerate(placed)]
+        for first in range(0, len(piped), threads):
+            wave = FromParts(piped[first : first + threads])
+            yield self.keep(name, replace(stream, origin=wave, steps=()))
+
+    def reserve(self, size: float) -> Dataset:
+        """A handle for what each worker makes for itself, which then lasts as long as the handle."""
+        nothing = np.zeros(0, np.int64)
+        return self._tracked(Dataset(new_id(), (), nothing, nothing, round(size)))
+
     def dataset(
         self,
         id: str,
         outcomes: Sequence[Outcome],
-        recipe: Recipe | None,
+        recipe: Recipe,
         by: ByHash | ByRange | None = None,
     ) -> Dataset:
         """A handle on what those tasks kept. The results last as long as the handle."""
@@ -137,10 +151,13 @@ class StageRunner:
             dict(heavy.most_common(256)),
             recipe if self.lazy else None,
         )
-        self._held[id] = dataset.bytes
+        return self._tracked(dataset)
+
+    def _tracked(self, dataset: Dataset) -> Dataset:
+        self._held[dataset.id] = dataset.bytes
         self.peak_held_bytes = max(self.peak_held_bytes, sum(list(self._held.values())))
-        weakref.finalize(dataset, self._held.pop, id)
-        weakref.finalize(dataset, self.runner.drop, id)
+        weakref.finalize(dataset, self._held.pop, dataset.id)
+        weakref.finalize(dataset, self.runner.drop, dataset.id)
         return dataset
 
 

@@ -3,6 +3,7 @@ fused into it. A dataset is a stage's rows, kept where they were made.
 """
 
 import itertools
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -19,6 +20,11 @@ from dxjoin.lowering.store import STORE, Portion, frames_of
 from dxjoin.lowering.task import ACTIVITY, Batches, Settings, Tally, Task
 
 Names = frozenset[str]
+
+
+def allow_depth(levels: int) -> None:
+    """Plans are walked, and steps are chained, by recursion."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 500 + 16 * levels))
 
 
 class Part(Protocol):
@@ -53,6 +59,7 @@ class Piped:
 
     def batches(self, task: Task, needed: Names) -> Batches:
         task = replace(task, index=self.index)
+        allow_depth(len(self.steps))
         wanted = [needed]
         for step in reversed(self.steps):
             wanted.append(step.reads(wanted[-1]))

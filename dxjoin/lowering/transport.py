@@ -19,8 +19,9 @@ from dxjoin.lowering.task import ACTIVITY, QUERY, Task
 LEASE = "dxjoin_lease-"
 """On a cluster, a query is named by the key of its lease, which starts like this."""
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 0.25
 _lock = threading.Lock()
+_lost: set[tuple[str, str]] = set()
 
 
 class Lost(Exception):
@@ -48,7 +49,7 @@ def fetch(
     home: str, dataset: str, pieces: Sequence[int], names: list[str], portion: Portion, task: Task
 ) -> Iterator[pl.DataFrame]:
     """The portion of those pieces, a bounded message at a time."""
-    if (worker := current_worker()) is None:
+    if (worker := current_worker()) is None or (home, dataset) in _lost:
         raise Lost(dataset)
     cursor: Sequence[int] | None = (0, 0)
     while cursor is not None:
@@ -63,6 +64,7 @@ def fetch(
         asking = _ask(worker, home, request)
         reply = asyncio.run_coroutine_threadsafe(asking, worker.loop.asyncio_loop).result()
         if reply is None:
+            _lost.add((home, dataset))
             raise Lost(dataset)
         cursor = reply["cursor"]
         if reply["rows"] and not names:
@@ -142,7 +144,7 @@ async def end_query(query: str, failed: bool) -> None:
 
 async def _drop_expired(worker: Any) -> None:
     while not worker.status.name.startswith("clos"):
-        await asyncio.sleep(2 * _POLL_SECONDS)
+        await asyncio.sleep(4 * _POLL_SECONDS)
         if queries := [q for q in STORE.queries().union(ACTIVITY.running) if q.startswith(LEASE)]:
             try:
                 states = await worker.scheduler.get_task_status(keys=queries)

@@ -158,3 +158,13 @@ def test_a_decimal_sum_that_overflows_is_an_error(sql):
     table = pa.table({"k": [1] * 4, "v": pa.array([9 * 10**37] * 4, pa.decimal128(38, 0))})
     with pytest.raises(dx.EvaluationError, match="overflow"):
         dx.sql(sql, tables={"t": table}).to_arrow()
+
+
+def test_hundreds_of_outer_joins_run_and_thousands_are_refused():
+    query = dx.scan(pa.table({"k": [1, 2]}))
+    for number in range(1600):
+        query = query.join(pa.table({"k": [1]}), on="k", how="left")
+        if number == 200:
+            assert query.count() == 2
+    with pytest.raises(dx.QueryError, match="the limit is 1500"):
+        query.count()
