@@ -147,6 +147,10 @@ class JoinStages:
 
     def _joined(self, stream: Stream, join: HashJoin) -> Stream:
         size = join.rows * (self._results.profile(join).width(join.columns) + ROW_BYTES)
+        if stream.bucketing and join.how == "inner":
+            pairs = [{key.left.id, key.right.id} for key in join.keys]
+            parts = (p.union(*(pair for pair in pairs if pair & p)) for p in stream.bucketing.key)
+            stream = replace(stream, bucketing=replace(stream.bucketing, key=tuple(parts)))
         return replace(
             stream,
             names=tuple(column.id for column in join.columns),

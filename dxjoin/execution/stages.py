@@ -124,7 +124,7 @@ class StageRunner:
             yield self.keep(name, replace(stream, origin=wave, steps=()))
 
     def reserve(self, size: float) -> Dataset:
-        """A handle for what each worker makes for itself, which then lasts as long as the handle."""
+        """A handle for what each worker makes for itself, which lasts as long as the handle."""
         nothing = np.zeros(0, np.int64)
         return self._tracked(Dataset(new_id(), (), nothing, nothing, round(size)))
 

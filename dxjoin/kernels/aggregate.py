@@ -4,6 +4,7 @@ A state is a frame of the keys and, for each aggregate, a column with its output
 carries a count and a mean, and merges by Chan's formula, which does not cancel.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -96,17 +97,24 @@ class Aggregation:
         return pl.DataFrame([states[name] for name in names]) if names else pl.DataFrame(height=1)
 
     def _grouped(self, frame: pl.DataFrame, exprs: list[pl.Expr], by_sort: bool) -> pl.DataFrame:
-        if not self.keys:
-            return self._typed(frame.select(exprs)) if exprs else pl.DataFrame(height=1)
+        if not (self.keys or exprs):
+            return pl.DataFrame(height=1)
         lazy = frame.lazy()
-        if by_sort:
+        if not self.keys:
+            lazy = lazy.select(exprs)
+        elif by_sort:
             # The rows are sorted, so a group ends where the key changes.
             run = pl.struct(self.keys).rle_id().set_sorted().alias("run")
             keys = [pl.col(key).first() for key in self.keys]
             lazy = lazy.group_by(run, maintain_order=True).agg(*keys, *exprs).drop("run")
         else:
             lazy = lazy.group_by(self.keys).agg(exprs)
-        return self._typed(lazy.collect())
+        try:
+            return self._typed(lazy.collect())
+        except pl.exceptions.ComputeError as error:
+            if "overflow" not in str(error):
+                raise
+            raise _overflow(c for c, call in self.calls if call.function == "sum") from None
 
     def _typed(self, frame: pl.DataFrame) -> pl.DataFrame:
         columns = [frame[key] for key in self.keys]
@@ -115,13 +123,14 @@ class Aggregation:
             typed = series if series.dtype == dtype else series.cast(dtype, strict=False)
             wrapped = f"{name}wrapped" in frame and frame[f"{name}wrapped"].any()
             if wrapped or typed.null_count() > series.null_count():
-                column = next(column for column, _ in self.calls if column.id == name)
-                raise EvaluationError(
-                    f"The sum {column.name!r} overflows {types.describe(column.type)}. "
-                    "Cast its argument to DOUBLE."
-                )
+                raise _overflow(column for column, _ in self.calls if column.id == name)
             columns.append(typed)
         return pl.DataFrame(columns)
+
+
+def _overflow(sums: Iterable[Column]) -> EvaluationError:
+    named = " or ".join(f"{column.name}, a {types.describe(column.type)}" for column in sums)
+    return EvaluationError(f"A sum overflows: {named}. Cast its argument to DOUBLE.")
 
 
 def _argument(call: AggregateCall) -> str:

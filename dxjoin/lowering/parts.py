@@ -53,12 +53,17 @@ class Converted:
         yield Rows.of(self.convert(self._again(task) if self.partition is None else self.partition))
 
     def _again(self, task: Task) -> Any:
-        if not transport.current_worker():
+        if not (worker := transport.current_worker()):
             return dask.get(self.graph, [self.key])[0]
         from distributed import get_client
 
         def submit() -> Any:
-            return get_client().get(self.graph, [self.key], sync=False, priority=_URGENT)[0]
+            # Naming a worker keeps the tasks out of the scheduler's queue, which would wait for
+            # a free thread that rescheduled tasks never leave.
+            placing = {"workers": [worker.address], "allow_other_workers": True}
+            return get_client().get(
+                self.graph, [self.key], sync=False, priority=_URGENT, **placing
+            )[0]
 
         # Waiting here could take the very thread that the partition needs, so come back later.
         future = STORE.once(task.settings.query, self.key, submit, task)

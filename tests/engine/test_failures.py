@@ -1,5 +1,6 @@
 """Real worker processes: what crosses between them, and what happens when they go."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -46,7 +47,7 @@ def held_queries():
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 20
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
@@ -111,6 +112,7 @@ def test_a_lazy_result_is_dropped_when_nothing_needs_it(client, tables):
     persisted = joined(tables, method="shuffle").to_dask().persist()
     assert_right(persisted.compute())
     del persisted
+    gc.collect()
     wait_until(lambda: not any(client.run(held_queries).values()))
 
 
@@ -143,6 +145,7 @@ def test_a_killed_client_leaves_no_output_and_nothing_on_the_workers(client, tab
     arguments = [client.scheduler.address, *tables[:2], tmp_path / "out"]
     assert subprocess.run([sys.executable, "-c", KILLED_CLIENT, *arguments]).returncode == 9
     assert not (tmp_path / "out").exists()
+    gc.collect()
     wait_until(lambda: not any(client.run(held_queries).values()))
 
 

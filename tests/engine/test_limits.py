@@ -161,9 +161,9 @@ def test_a_decimal_sum_that_overflows_is_an_error(sql):
 
 
 def test_hundreds_of_outer_joins_run_and_thousands_are_refused():
-    query = dx.scan(pa.table({"k": [1, 2]}))
+    query, other = dx.scan(pa.table({"k": [1, 2]})), dx.scan(pa.table({"k": [1]}))
     for number in range(1600):
-        query = query.join(pa.table({"k": [1]}), on="k", how="left")
+        query = query.join(other, on="k", how="left")
         if number == 200:
             assert query.count() == 2
     with pytest.raises(dx.QueryError, match="the limit is 1500"):
