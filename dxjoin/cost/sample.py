@@ -16,11 +16,13 @@ from dxjoin.kernels.frames import compact, contiguous
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.kernels.partition import hash_buckets
-from dxjoin.kernels.rows import Rows
+from dxjoin.kernels.rows import Rows, take, true_positions
 
 _STEPS = 2**30
+_SALT = 3
+_MOST_SCOUTED = 0.25
 _HEAVY_ROWS = 4
-"""A key is heavy if a sample of single rows is expected to hold this many of its rows."""
+"""A key is heavy if a sample of single rows holds this many of its rows."""
 
 
 @dataclass(frozen=True)
@@ -35,26 +37,35 @@ class Draw:
 
 
 def tickets_of(words: np.ndarray) -> np.ndarray:
-    return hash_buckets(words, _STEPS, salt=3) / _STEPS
+    return hash_buckets(words, _STEPS, _SALT) / _STEPS
 
 
 def draw(
     rows: Rows, names: Sequence[str], key: str | None, quota: float, seed: Sequence[int]
 ) -> Draw:
     """Keep about `quota` rows: by the hash of `key`, or with none, at random."""
-    share = min(quota / max(rows.height, 1), 1.0)
-    tickets = np.random.default_rng(seed).random(rows.height)
-    by_row = np.ones(rows.height, np.bool_)
-    if key is not None and rows.height:
+    share, random = min(quota / max(rows.height, 1), 1.0), np.random.default_rng(seed)
+    if key is None:
+        numbers = _some(rows.height, share, random)
+        tickets, by_row = random.random(len(numbers)) * share, np.ones(len(numbers), np.bool_)
+    else:
         words = KeyColumns.grouping((key,)).encode(rows).values
-        groups = WordIndex(words).groups
-        by_row = np.bincount(groups)[groups] * share >= _HEAVY_ROWS
-        tickets = np.where(by_row, tickets, tickets_of(words))
-    kept = tickets < share
-    frame = rows.where(kept).frame(names)
-    return Draw(
-        compact(frame) if share < 1 else frame, tickets[kept], by_row[kept], share, rows.height
-    )
+        steps = hash_buckets(words, _STEPS, _SALT)
+        seen = WordIndex(take(words, _some(rows.height, min(share, _MOST_SCOUTED), random)))
+        heavy = seen.words[np.flatnonzero(np.bincount(seen.groups) >= _HEAVY_ROWS)]
+        by_row = WordIndex(heavy).find(words) >= 0
+        steps[by_row] = random.integers(_STEPS, size=np.count_nonzero(by_row))
+        numbers = true_positions(steps < share * _STEPS)
+        tickets, by_row = take(steps, numbers) / _STEPS, take(by_row, numbers)
+    frame = (rows if share == 1 else rows.take(numbers)).frame(names)
+    return Draw(compact(frame), tickets, by_row, share, rows.height)
+
+
+def _some(count: int, share: float, random: np.random.Generator) -> np.ndarray:
+    """Row numbers, each with this chance. The gaps between them are drawn, not every row's lot."""
+    gaps = random.geometric(share, int(count * share + 6 * (count * share) ** 0.5) + 16)
+    numbers = gaps.cumsum() - 1
+    return numbers[numbers < count].astype(np.uint32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +81,8 @@ class Sample:
     _indexes: dict[KeyColumns, tuple[WordIndex, np.ndarray | None]] = field(
         default_factory=dict, init=False
     )
+
+    _clustered: dict[str, bool] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, draws: Sequence[Draw], read_share: float, key: str | None) -> "Sample":
@@ -107,7 +120,11 @@ class Sample:
 
     def clustered(self, name: str) -> bool:
         """Whether runs hold separate ranges of this column, as they do in a sorted file."""
-        series = self.frame[name]
+        if name not in self._clustered:
+            self._clustered[name] = self._has_separate_runs(self.frame[name])
+        return self._clustered[name]
+
+    def _has_separate_runs(self, series: pl.Series) -> bool:
         if self.runs is None or series.dtype.is_nested() or series.dtype == pl.Null:
             return False
         edges = np.flatnonzero(np.diff(self.runs, prepend=-1, append=-1))

@@ -27,7 +27,7 @@ class FilterMaker:
         self._stages = stages
 
     def make(
-        self, stream: Stream, transfer: Transfer, profile: Profile, rows: float, forced: bool
+        self, stream: Stream, transfer: Transfer, profile: Profile, forced: bool
     ) -> RowFilter | None:
         """The filter for the target, or None if it would not fit and was not asked for."""
         stages, label = self._stages, transfer.source.label
@@ -35,7 +35,11 @@ class FilterMaker:
         integers = nulls_equal == (False,) and types.fits_int64(column.type) and not forced
         distinct = profile.distinct(tuple(key.left for key in transfer.keys))
         # The stream is plain, so its origin bounds it. An estimate that is low only costs accuracy.
-        rows = stream.origin.rows if stream.held else min(1.1 * rows + 1000, stream.origin.rows)
+        rows = (
+            stream.origin.rows
+            if stream.held
+            else min(1.1 * transfer.rows + 1000, stream.origin.rows)
+        )
         rows = min(rows, 1.1 * distinct * max(rows / max(profile.rows, 1), 1) + 1000)
         kind = self._kind(
             max(math.ceil(rows), 1), profile.facts[column].bounds if integers else None

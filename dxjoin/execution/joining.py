@@ -45,8 +45,8 @@ class JoinStages:
         self._stages, self._results = stages, results
         self._filters = FilterMaker(stages)
 
-    def transfer(self, transfer: Transfer, rows: float, hold: bool, forced: bool = False) -> None:
-        """Filter the target by the keys of the source, which has about `rows` rows.
+    def transfer(self, transfer: Transfer, hold: bool, forced: bool = False) -> None:
+        """Filter the target by the keys of the source.
 
         The source is kept for its join if `hold` says so, or if it would be costly to compute
         again. Otherwise only its keys are read.
@@ -55,7 +55,7 @@ class JoinStages:
         if hold or not results.stream(source).plain:
             results.hold(source)
         row_filter = self._filters.make(
-            results.stream(source), transfer, results.profile(source), rows, forced
+            results.stream(source), transfer, results.profile(source), forced
         )
         if row_filter is not None:
             results.restrict(transfer.target, row_filter)
@@ -69,7 +69,7 @@ class JoinStages:
         )
         keys = tuple(Key(own, theirs, key.nulls_equal) for own, theirs, key in pairs)
         self._results.stream(target)  # So that the filter goes on its result, not inside it.
-        self.transfer(Transfer(sender, target, keys), sender.rows, False, join.choice.forced)
+        self.transfer(Transfer(sender, target, keys, sender.rows), False, join.choice.forced)
 
     def exchange(self, join: HashJoin, side: Side) -> None:
         self._exchanged(join, side)

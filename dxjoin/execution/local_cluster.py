@@ -18,7 +18,9 @@ def local_cluster(
     from distributed import Client, LocalCluster
 
     # Dask caps the threads of other libraries in its workers, but not those of Polars.
-    capped = {"distributed.nanny.pre-spawn-environ.POLARS_MAX_THREADS": threads}
+    capped: dict[str, Any] = {"distributed.nanny.pre-spawn-environ.POLARS_MAX_THREADS": threads}
+    # By default a worker that is down again soon after a restart is given up for good.
+    capped["distributed.deploy.lost-worker-timeout"] = "1h"
     with (
         _environment_restored(),
         dask.config.set(capped),

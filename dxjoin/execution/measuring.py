@@ -11,8 +11,7 @@ from dxjoin.execution.inputs import Inputs, selection_of
 from dxjoin.execution.runners import Job
 from dxjoin.execution.stages import StageRunner
 from dxjoin.expr.tree import Column
-from dxjoin.io.source import Selection, Split
-from dxjoin.kernels.rows import Rows
+from dxjoin.io.source import Selection, Split, late_rows
 from dxjoin.lowering.endings import Thin
 from dxjoin.lowering.parts import narrowed
 from dxjoin.lowering.stage import Dataset
@@ -20,9 +19,10 @@ from dxjoin.lowering.stream import Stream
 from dxjoin.plan.logical import Scan
 
 _LEAST_ROWS = 32_768
-_LARGEST_TABLE_SAMPLED_IN_PROPORTION = 10_000_000
+_LARGEST_TABLE_SAMPLED_IN_PROPORTION = 5_000_000
 _LEAST_READ_BYTES = 16 * 2**20
-_READ_SHARE = 0.02
+_SPARE_FOR_FILTERS = 4
+_READ_SHARE = 0.003
 """Key columns are read whole, smallest first, up to this share of what the query reads."""
 
 
@@ -120,19 +120,21 @@ class Measurer:
     ) -> _Request:
         source, stages = self._inputs.source(scan), self._stages
         quota = self._quota(source.rows())
-        splits = source.splits(selection, max(source.rows() // stages.runner.threads + 1, 2**17))
-        population = sum(split.rows for split in splits)
-        if whole or quota >= population:
+        population = source.rows(selection)
+        # A run's block is decoded anyway, so a filter may as well be tried on more of it.
+        read = math.ceil(quota * (_SPARE_FOR_FILTERS if scan.predicate else 1))
+        if whole or read >= population:
+            splits = source.splits(selection, max(population // stages.runner.threads + 1, 2**17))
             return _Request(selection, splits, population, names, key, quota)
-        splits = source.sample(selection, math.ceil(quota), stages.options.seed)
-        return _Request(selection, splits, population, names, None, math.inf)
+        splits = source.sample(selection, read, stages.options.seed)
+        return _Request(selection, splits, population, names, None, quota)
 
     def _drawn(self, requests: Mapping[Scan, _Request]) -> dict[Scan, list[Draw]]:
         owners, calls = [], list[partial[list[Draw]]]()
         for scan, request in requests.items():
             bare, seen = replace(request, splits=()), max(request.seen, 1)
             for split in request.splits:
-                quota = request.quota * max(split.rows / seen, 0.25)
+                quota = 1.01 * request.quota * max(split.rows / seen, 0.25)
                 owners.append(scan)
                 calls.append(partial(_draw, split, bare, quota, len(calls)))
         drawn: dict[Scan, list[Draw]] = {scan: [] for scan in requests}
@@ -145,11 +147,11 @@ class Measurer:
 
 
 def _draw(split: Split, request: _Request, quota: float, number: int, seed: int) -> list[Draw]:
-    frames = list(split.read(request.selection))
+    frames = list(late_rows(split, request.selection))
     passed = max(sum(frame.height for frame in frames), 1)
     return [
         draw(
-            Rows.of(frame),
+            frame,
             request.names,
             request.key,
             quota * frame.height / passed,

@@ -14,6 +14,8 @@ from dxjoin.plan.physical import HashJoin, Node, Problem, Region, Transfer, join
 _SURPRISE = 3
 """A result this many times larger or smaller than expected."""
 _NEGLIGIBLE_ROWS = 20_000
+_NEGLIGIBLE_SHARE = 0.02
+"""A difference below this share of the rows read would not repay planning again."""
 
 
 class Replanning(Results, Protocol):
@@ -61,7 +63,8 @@ class RegionRun:
             for t in self.region.transfers
         )
         most = max(expected, node.rows) if pending else expected
-        slack = min(_NEGLIGIBLE_ROWS, options.partition_rows or _NEGLIGIBLE_ROWS)
+        work = sum(self._results.profile(own).work for own in self.region.problem.inputs)
+        slack = options.partition_rows or max(_NEGLIGIBLE_ROWS, work * _NEGLIGIBLE_SHARE)
         if not (expected - slack) / _SURPRISE <= dataset.rows <= most * _SURPRISE + slack:
             raise _Surprise
 
@@ -71,13 +74,12 @@ class RegionRun:
             return
         stream, profile = self._results.stream(source), self._results.profile(source)
         last = not any(later.target is source for later in to_come)
-        rows = self.region.kept[source.id] if last else profile.rows
         # Reading a table twice is the price of not holding rows that a later filter will drop.
-        size, budget = rows * profile.width(source.columns), self._stages.budget
+        size, budget = transfer.rows * profile.width(source.columns), self._stages.budget
         reduced = bool(stream.datasets) or profile.rows < profile.work / 2
         worth_holding = last or reduced or size < budget.batch / 8
         hold = isinstance(stream.origin, FromSource) and worth_holding and size < budget.held / 2
-        self._joins.transfer(transfer, rows, hold)
+        self._joins.transfer(transfer, hold)
         self._sent.add((source.id, transfer.target.id))
 
     def _run_cheapest_join(self) -> None:

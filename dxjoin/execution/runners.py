@@ -23,7 +23,7 @@ from dask.task_spec import Task, TaskRef
 from dxjoin.errors import ClusterError
 from dxjoin.lowering import transport
 from dxjoin.lowering.store import STORE
-from dxjoin.lowering.task import ACTIVITY
+from dxjoin.lowering.task import ACTIVITY, Cancelled
 
 Progress = Callable[[str, int, int], None]
 
@@ -130,7 +130,7 @@ class OnCluster:
             for future, result in as_completed(futures, with_results=True):
                 results[future.key] = result
                 report(job.name, len(results), len(futures))
-                if future.status != "finished":
+                if future.status != "finished" or isinstance(result, transport.Lost | Cancelled):
                     raise transport.Lost(job.name)
                 future.release()
         except BaseException as error:
@@ -205,7 +205,10 @@ class _Shared:
 def _call(call: Callable[..., Any], shared: _Shared, *inputs: Any) -> Any:
     for dataset in shared.dropped:
         STORE.drop(dataset)
-    return call(shared.value, *inputs)
+    try:
+        return call(shared.value, *inputs)
+    except (transport.Lost, Cancelled) as error:
+        return error  # Raised, it would be logged as a failure, which it is not.
 
 
 def current_runner() -> Runner:

@@ -21,6 +21,7 @@ from dxjoin.io.files import COMPRESSED_SUFFIX
 from dxjoin.io.source import Writer, Written
 from dxjoin.io.staging import Destination, Stage, staged_files
 from dxjoin.kernels.frames import rebatch
+from dxjoin.kernels.rows import Rows
 
 _BATCH_BYTES = 8 * 2**20
 
@@ -80,8 +81,8 @@ class _PartWriter:
     compressed: bool
     with_header: bool
 
-    def __call__(self, number: int, frames: Iterator[pl.DataFrame]) -> Written:
-        batches = rebatch(frames, _BATCH_BYTES)
+    def __call__(self, rows: Iterator[Rows], names: Sequence[str]) -> Written:
+        batches = rebatch((part.frame(names) for part in rows), _BATCH_BYTES)
         if (first := next(batches, None)) is None:
             return Written((), 0)
         size = 0

@@ -108,7 +108,7 @@ class CsvSource:
     def current(self) -> Source:
         return self.refresh(self)
 
-    def rows(self) -> int:
+    def rows(self, selection: Selection | None = None) -> int:
         return sum(map(sum, self.heights))
 
     def blocks(self) -> int:

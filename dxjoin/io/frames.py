@@ -58,7 +58,7 @@ class FrameSource:
     def current(self) -> Source:
         return self.refresh(self) if self.refresh else self
 
-    def rows(self) -> int:
+    def rows(self, selection: Selection | None = None) -> int:
         return self.height
 
     def blocks(self) -> int:
@@ -86,7 +86,9 @@ class FrameSource:
         return self._splits(spans.pack([Span(0, 0, self.height)], rows), selection)
 
     def sample(self, selection: Selection, rows: int, seed: int) -> Sequence[Split]:
-        return self._splits(spans.sample([Span(0, 0, self.height)], rows, seed), selection)
+        return self._splits(
+            spans.sample([Span(0, 0, self.height)], rows, seed, least=32), selection
+        )
 
     def _splits(self, plans: Sequence[Sequence[Batch]], selection: Selection) -> list[Split]:
         names = list(dict.fromkeys(selection.columns.values()))

@@ -14,6 +14,7 @@ from dxjoin.expr.tree import columns_of, conjunction, conjuncts
 from dxjoin.io import hive, partition, pruning, schemas, spans
 from dxjoin.io.files import File
 from dxjoin.io.parquet_footer import Footer, read_footers, table_schema
+from dxjoin.io.parquet_paging import Pager
 from dxjoin.io.parquet_read import Decoding, ParquetSplit, Piece, polars_reads
 from dxjoin.io.source import Selection, Source, Split, TaskMap
 from dxjoin.io.spans import Batch, Span
@@ -57,13 +58,14 @@ class ParquetSource:
                     self._blocks.append(Span(unit, start, start := start + group.num_rows))
                     self._groups.append(group)
         self._rows = sum(block.rows for block in self._blocks)
+        self._pager = Pager(self._footers, self._blocks, self._groups)
         self._known: dict[tuple[Any, ...], Any] = {}
 
     def current(self) -> Source:
         return self._refresh(self)
 
-    def rows(self) -> int:
-        return self._rows
+    def rows(self, selection: Selection | None = None) -> int:
+        return sum(span.rows for span in self._wanted(selection)) if selection else self._rows
 
     def blocks(self) -> int:
         return len(self._blocks)
@@ -119,7 +121,11 @@ class ParquetSource:
         for batches in plans:
             rows = sum(span.rows for batch in batches for span in batch)
             pieces = [[piece(span) for span in batch] for batch in batches]
-            splits.append(ParquetSplit(pieces, fields, rows, round(rows * row_bytes), self._token))
+            pagings = [
+                self._pager.paging(*pair, fields) for pair in zip(batches, pieces, strict=True)
+            ]
+            size = round(rows * row_bytes)
+            splits.append(ParquetSplit(pieces, fields, rows, size, self._token, pagings))
         return splits
 
     def _decoding(self, footer: Footer, names: Sequence[str], ordinary: bool) -> Decoding:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import accumulate, groupby
 
 import polars as pl
@@ -15,8 +15,11 @@ from dxjoin.expr.tree import Expr, columns_of, conjunction, conjuncts
 from dxjoin.io import hive, partition, schemas
 from dxjoin.io.files import File
 from dxjoin.io.parquet_footer import loses_digits, open_file
+from dxjoin.io.parquet_late import Paging
 from dxjoin.io.source import Selection
+from dxjoin.kernels.compute import where
 from dxjoin.kernels.frames import assemble, stack
+from dxjoin.kernels.rows import Rows
 
 _ARROW_BATCH_ROWS = 65_536
 
@@ -56,12 +59,29 @@ class ParquetSplit:
     bytes: int
     token: str
     """Names the open source, for as long as which a parsed footer may be used again."""
+    pagings: Sequence[Paging | None]
 
     def read(self, selection: Selection) -> Iterator[pl.DataFrame]:
-        for pieces in self.batches:
-            # Whole files that are alike are read in one call.
-            groups = groupby(pieces, lambda piece: piece.decoding if piece.whole else id(piece))
-            yield stack([self._read(list(group), selection) for _, group in groups])
+        return (rows.frame(selection.columns) for rows in self.read_late(selection))
+
+    def read_late(self, selection: Selection) -> Iterator[Rows]:
+        names = selection.columns
+        for pieces, paging in zip(self.batches, self.pagings, strict=True):
+            if paging is None:
+                yield Rows.of(self._batch(pieces, selection))
+            else:
+                rows = paging.rows(names, partial(self._columns, pieces, names))
+                yield where(rows, selection.predicate)
+
+    def _columns(
+        self, pieces: Sequence[Piece], names: Mapping[str, str], ids: Sequence[str]
+    ) -> pl.DataFrame:
+        return self._batch(pieces, Selection({id: names[id] for id in ids}))
+
+    def _batch(self, pieces: Sequence[Piece], selection: Selection) -> pl.DataFrame:
+        # Whole files that are alike are read in one call.
+        groups = groupby(pieces, lambda piece: piece.decoding if piece.whole else id(piece))
+        return stack([self._read(list(group), selection) for _, group in groups])
 
     def _read(self, pieces: Sequence[Piece], selection: Selection) -> pl.DataFrame:
         decoding = pieces[0].decoding
@@ -69,7 +89,7 @@ class ParquetSplit:
         stored = {
             id: decoding.stored[f.name] for id, f in wanted.items() if f.name in decoding.stored
         }
-        ready = {id for id in stored if _same_storage(stored[id].type, wanted[id].type)}
+        ready = {id for id in stored if same_storage(stored[id].type, wanted[id].type)}
         early, late = _divide(selection.predicate, ready if len(ready) == len(wanted) else set())
         frame = (
             self._with_polars(pieces, stored, early) if decoding.with_polars and stored else None
@@ -144,7 +164,7 @@ def polars_reads(type: pa.DataType) -> bool:
     )
 
 
-def _same_storage(a: pa.DataType, b: pa.DataType) -> bool:
+def same_storage(a: pa.DataType, b: pa.DataType) -> bool:
     return a == b or (types.storage(a) == types.storage(b) and not types.is_opaque(b))
 
 

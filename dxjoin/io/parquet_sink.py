@@ -4,7 +4,7 @@ import os
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby, islice
 from typing import IO, Any
 
 import polars as pl
@@ -14,11 +14,15 @@ from dxjoin import types
 from dxjoin.errors import OptionError, OutputError, suggest
 from dxjoin.io import hive
 from dxjoin.io.files import PARQUET_SUFFIX
+from dxjoin.io.pages.writer import PageWriter
 from dxjoin.io.parquet_append import Appender
 from dxjoin.io.parquet_write import BATCH_BYTES, COMPRESSIONS, Encoder, serialized
 from dxjoin.io.source import Writer, Written
 from dxjoin.io.staging import Destination, Stage, staged_files
 from dxjoin.kernels.frames import rebatch
+from dxjoin.kernels.rows import Rows
+
+LEAST_PAGED_ROWS = 2**15
 
 
 class ParquetSink:
@@ -77,13 +81,33 @@ class _PartWriter:
     encoder: Encoder
     keys: Mapping[int, pa.Field]
 
-    def __call__(self, number: int, frames: Iterator[pl.DataFrame]) -> Written:
+    def __call__(self, rows: Iterator[Rows], names: Sequence[str]) -> Written:
+        if not self.keys and self.encoder.pages_itself:
+            rows = _sizeable(rows, names)
+            first = list(islice(rows, 1))
+            large = any(part.height >= LEAST_PAGED_ROWS for part in first)
+            rows = chain((first.pop() for _ in range(len(first))), rows)
+            if large:
+                return self._paged(rows, names)
         files, size = [], 0
-        for folder, batches in self._files(frames):
+        for folder, batches in self._files(part.frame(names) for part in rows):
             name, written = _write_file(self.stage, map(self._encode, batches))
             files.append(posixpath.join(folder, name))
             size += written
         return Written(tuple(files), size)
+
+    def _paged(self, rows: Iterator[Rows], names: Sequence[str]) -> Written:
+        with self.stage.create() as (name, stream):
+            with self.stage.writing():
+                writer = PageWriter(
+                    stream, self.encoder.empty().getvalue(), self.encoder.compression
+                )
+            for part in rows:
+                with self.stage.writing():
+                    writer.append(part, names)
+            with self.stage.writing():
+                writer.finish()
+        return Written((name,), writer.size)
 
     def _encode(self, frame: pl.DataFrame) -> IO[bytes]:
         with self.stage.writing():
@@ -106,6 +130,15 @@ class _PartWriter:
                     hive.folder(field.name, part[id][:1], field.type) for id, field in pairs
                 )
                 yield folder, [part.drop(ids)]
+
+
+def _sizeable(rows: Iterator[Rows], names: Sequence[str]) -> Iterator[Rows]:
+    """Large batches as they are, and small ones gathered and put together."""
+    for large, run in groupby(rows, lambda part: part.height >= LEAST_PAGED_ROWS):
+        if large:
+            yield from run
+        else:
+            yield from map(Rows.of, rebatch((part.frame(names) for part in run), BATCH_BYTES))
 
 
 def _write_file(stage: Stage, parts: Iterable[IO[bytes]]) -> tuple[str, int]:

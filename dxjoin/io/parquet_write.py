@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from dxjoin import types
 from dxjoin.io.convert import to_arrow
+from dxjoin.io.pages.writer import can_write
 
 COMPRESSIONS = ("snappy", "zstd", "gzip", "lz4", "brotli", "none")
 BATCH_BYTES = 16 * 2**20
@@ -24,6 +25,11 @@ class Encoder:
     schema: pa.Schema
     compression: str
     metadata: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def pages_itself(self) -> bool:
+        """Whether `pages.writer` can write this schema."""
+        return all(_polars_writes(type) and can_write(type) for type in self.schema.types)
 
     def encode(self, frame: pl.DataFrame) -> io.BytesIO:
         """A whole Parquet file of the frame, whose columns match the schema by position."""

@@ -5,13 +5,14 @@ A partition is a Polars frame whose columns have the dtypes that `types.storage`
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from dxjoin.expr.tree import Expr
+from dxjoin.kernels.rows import Rows
 
 TaskMap = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
 """Runs `function(item)` for each item as Dask tasks with the given name."""
@@ -51,6 +52,18 @@ class Split(Protocol):
         """The selected rows, a bounded batch at a time, with the column ids as names."""
 
 
+@runtime_checkable
+class LateSplit(Protocol):
+    def read_late(self, selection: Selection) -> Iterator[Rows]:
+        """Like `read`, but a column is decoded only when, and where, it is used."""
+
+
+def late_rows(split: Split, selection: Selection) -> Iterator[Rows]:
+    if isinstance(split, LateSplit):
+        return split.read_late(selection)
+    return map(Rows.of, split.read(selection))
+
+
 class Source(Protocol):
     """A table. Its schema is known once it is open."""
 
@@ -71,7 +84,8 @@ class Source(Protocol):
     def current(self) -> "Source":
         """This source as it is now: called when a run starts, as files may have been replaced."""
 
-    def rows(self) -> int: ...
+    def rows(self, selection: Selection | None = None) -> int:
+        """All rows, or those of the blocks that the selection does not rule out."""
 
     def blocks(self) -> int:
         """Row groups, or their like."""
@@ -99,8 +113,8 @@ class Written:
     bytes: int
 
 
-Writer = Callable[[int, Iterator[pl.DataFrame]], Written]
-"""Writes the batches of the partition with this number. It may be called twice for a number."""
+Writer = Callable[[Iterator[Rows], Sequence[str]], Written]
+"""Writes these columns of one partition's batches. It may be called twice for a partition."""
 
 
 class Sink(Protocol):

@@ -1,4 +1,4 @@
-"""Thrift's compact protocol, as far as editing a Parquet footer needs it.
+"""Thrift's compact protocol, as far as Parquet's footer and page headers need it.
 
 A struct is a dict of field number -> [wire type, value], and a list is (wire type, values).
 """
@@ -16,6 +16,40 @@ def decode(data: bytes) -> Struct:
 def encode(struct: Struct) -> bytes:
     out = bytearray()
     _put(out, _STRUCT, struct)
+    return bytes(out)
+
+
+def ints(values: dict[int, int]) -> Struct:
+    return {number: [_I32, value] for number, value in values.items()}
+
+
+def longs(values: dict[int, int]) -> Struct:
+    return {number: [_I64, value] for number, value in values.items()}
+
+
+def binaries(values: dict[int, bytes]) -> Struct:
+    return {number: [_BINARY, value] for number, value in values.items()}
+
+
+def struct(value: Struct) -> list[Any]:
+    return [_STRUCT, value]
+
+
+def structs(values: list[Struct]) -> list[Any]:
+    return [_LIST, (_STRUCT, values)]
+
+
+def int_list(values: list[int]) -> list[Any]:
+    return [_LIST, (_I32, values)]
+
+
+def bytes_list(values: list[bytes]) -> list[Any]:
+    return [_LIST, (_BINARY, values)]
+
+
+def varint(number: int) -> bytes:
+    out = bytearray()
+    _put_varint(out, number)
     return bytes(out)
 
 

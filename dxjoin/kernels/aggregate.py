@@ -13,6 +13,8 @@ import polars as pl
 from dxjoin import types
 from dxjoin.errors import EvaluationError
 from dxjoin.expr.tree import AggregateCall, Column
+from dxjoin.kernels.fold import folded
+from dxjoin.kernels.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,12 @@ class Aggregation:
                 dtypes |= {f"{column.id}n": pl.Int64(), f"{column.id}mean": pl.Float64()}
         return dtypes
 
-    def partial(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def partial(self, rows: Rows) -> pl.DataFrame:
         """The state of each group of input rows."""
-        exprs = []
+        folds = {c.id: (call.function, call.arg and _argument(call)) for c, call in self.calls}
+        if (states := folded(rows, self.keys, folds)) is not None:
+            return self._typed(states)
+        frame, exprs = rows.frame(self.inputs), []
         for column, call in self.calls:
             if call.arg is None:
                 exprs.append(pl.len().alias(column.id))
@@ -74,6 +79,9 @@ class Aggregation:
 
     def merge(self, states: pl.DataFrame, by_sort: bool = False) -> pl.DataFrame:
         """One state for each group. Merged by sort, the groups come out in the states' order."""
+        folds = {c.id: (call.function.replace("count", "sum"), c.id) for c, call in self.calls}
+        if not by_sort and (merged := folded(Rows.of(states), self.keys, folds)) is not None:
+            return self._typed(merged)
         exprs = []
         for column, call in self.calls:
             if call.function == "m2":

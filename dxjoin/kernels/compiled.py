@@ -7,15 +7,16 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from dxjoin.kernels.memory import touch
 
 AHEAD = 16
 """How many keys ahead a kernel asks for the cache line that it will need."""
 
-inlined: Callable[[Any], Any] = numba.njit(inline="always")
+inlined: Callable[[Any], Any] = numba.njit(
+    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
 
 _lock = threading.Lock()
 _loaders: list[Callable[[], Any]] = []
@@ -32,7 +33,9 @@ def writes(dtype: Any) -> types.Array:
 
 def kernel(*signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        dispatcher = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+        dispatcher = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(
+            function
+        )
 
         @functools.cache
         def load() -> Any:
@@ -67,18 +70,6 @@ def scale(h: Any, size: Any) -> Any:
     return ((h >> np.uint64(32)) * np.uint64(size)) >> np.uint64(32)
 
 
-def _prefetch(_context: Any, array: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        i32 = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, i32, i32, i32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, i32(0), i32(3), i32(1)])
-        return context.get_dummy_value()
-
-    return types.void(array, index), generate
-
-
-prefetch: Any = intrinsic(_prefetch)
-"""prefetch(array, index) starts loading that element into the cache. It never faults."""
+@inlined
+def prefetch(array: Any, index: Any) -> None:
+    touch(np.int64(array.ctypes.data) + np.int64(index) * array.itemsize)

@@ -13,6 +13,7 @@ import numpy as np
 from numba import boolean, int64, uint64
 
 from dxjoin.kernels.compiled import AHEAD, inlined, kernel, mix, prefetch, reads, scale, writes
+from dxjoin.kernels.memory import empty
 
 _PATTERNS = 1024
 _RANGE_CELLS = 10
@@ -35,7 +36,7 @@ class Bitmap:
         _bitmap_add(keys, self.low, self.span, bits)
 
     def test(self, bits: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        passed = np.empty(len(keys), np.bool_)
+        passed = empty(len(keys), np.bool_)
         _bitmap_test(keys, self.low, self.span, bits, passed)
         return passed
 
@@ -56,7 +57,7 @@ class BlockedBloom:
         _bloom_add(keys, _shape(self.rate)[1], bits)
 
     def test(self, bits: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        passed = np.empty(len(keys), np.bool_)
+        passed = empty(len(keys), np.bool_)
         _bloom_test(keys, _shape(self.rate)[1], bits, passed)
         return passed
 

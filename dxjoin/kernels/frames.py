@@ -3,7 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
+
+from dxjoin.kernels.memory import empty
+from dxjoin.kernels.text import to_plain_arrow
 
 VIEW_BYTES = 16
 _NEGLIGIBLE_BYTES = 2**14
@@ -20,6 +25,13 @@ def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     if not frames[0].width:
         return assemble({}, sum(frame.height for frame in frames))
     return pl.concat(frames, rechunk=False)
+
+
+def decimals(unscaled: np.ndarray, type: pa.DataType) -> pl.Series:
+    wide = empty(2 * len(unscaled), np.int64).reshape(-1, 2)
+    wide[:, 0] = unscaled
+    np.right_shift(wide[:, 0], 63, out=wide[:, 1])
+    return pl.Series(pa.Array.from_buffers(type, len(wide), [None, pa.py_buffer(wide)]))
 
 
 def contiguous(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -86,6 +98,5 @@ def compact(frame: pl.DataFrame) -> pl.DataFrame:
             alone = series.to_frame()
             kept = alone.to_arrow(compat_level=pl.CompatLevel.newest()).get_total_buffer_size()
             if kept > _NEGLIGIBLE_BYTES and kept > 1.5 * weight(alone):
-                plain = series.to_arrow(compat_level=pl.CompatLevel.oldest())
-                columns[number] = pl.Series(series.name, plain)
+                columns[number] = pl.Series(series.name, to_plain_arrow(series))
     return pl.DataFrame(columns) if columns else frame

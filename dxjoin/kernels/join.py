@@ -12,7 +12,7 @@ from dxjoin.expr.tree import Expr, columns_of
 from dxjoin.kernels.frames import contiguous, weight
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.kernels.rows import Rows, take, true_positions
+from dxjoin.kernels.rows import Rows, flags_of, take, true_positions
 
 Pairs = Iterator[tuple[np.ndarray | None, np.ndarray]]
 
@@ -158,7 +158,7 @@ class Table:
         if spec.condition is not None:
             names = [column.id for column in columns_of(spec.condition)]
             both = rows.only(names).take(positions).beside(self.rows.only(names).take(numbers))
-            met = true_positions(expr.mask(spec.condition, both.frame(names)).to_numpy())
+            met = true_positions(flags_of(expr.mask(spec.condition, both.frame(names))))
             positions, numbers = take(positions, met), take(numbers, met)
         return positions, numbers
 

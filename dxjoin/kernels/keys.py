@@ -12,7 +12,9 @@ import polars as pl
 from numba import int64
 
 from dxjoin.kernels.compiled import kernel, mix, reads, writes
-from dxjoin.kernels.rows import Rows
+from dxjoin.kernels.memory import empty
+from dxjoin.kernels.rows import FEW_ROWS, Rows, flags_of, gather, not_null, take
+from dxjoin.kernels.text import Text, is_plain_text
 
 _NULL_WORD = 0x5BD1E9955BD1E995
 _SKETCH_ROWS = 1024
@@ -43,27 +45,34 @@ class KeyColumns:
     def encode(self, rows: Rows) -> Words:
         if not self.names:
             return Words(np.zeros(rows.height, np.int64), None, True)
-        columns = [rows.column(name) for name in self.names]
-        values = _words(columns[0])
-        for series in columns[1:]:
-            combined = np.empty(rows.height, np.int64)
-            _combine(values, _words(series), combined)
-            values = combined
-        valid = None
-        for series, nulls_equal in zip(columns, self.nulls_equal, strict=True):
+        parts, valid = [], None
+        for name, nulls_equal in zip(self.names, self.nulls_equal, strict=True):
+            series, codes = rows.encoded(name)
+            if len(series) > 2 * rows.height:
+                series, codes = gather(series, codes), None
+            parts.append(_words(series) if codes is None else take(_words(series), codes))
             if not nulls_equal and series.has_nulls():
-                present = series.is_not_null().to_numpy()
+                present = not_null(series)
+                present = present if codes is None else take(present, codes)
                 valid = present if valid is None else valid & present
-        exact = self.nulls_equal == (False,) and is_own_word(columns[0].dtype)
-        return Words(values, valid, exact)
+        values = parts[0]
+        for part in parts[1:]:
+            combined = empty(rows.height, np.int64)
+            _combine(values, part, combined)
+            values = combined
+        return Words(values, valid, self.nulls_equal == (False,) and is_own_word(series.dtype))
 
     def equal(self, rows: Rows, other: "KeyColumns", other_rows: Rows) -> np.ndarray | None:
         """Whether each pair of rows has equal keys. None if they all have."""
         same = None
         for name, other_name in zip(self.names, other.names, strict=True):
-            equal = rows.column(name).eq_missing(other_rows.column(other_name))
+            mine, theirs = rows.encoded(name), other_rows.encoded(other_name)
+            if rows.height > FEW_ROWS and is_plain_text(mine[0]) and is_plain_text(theirs[0]):
+                equal = Text(*mine).equal(Text(*theirs))
+            else:
+                equal = flags_of(gather(*mine).eq_missing(gather(*theirs)))
             same = equal if same is None else same & equal
-        return None if same is None or same.all() else same.to_numpy()
+        return None if same is None or same.all() else same
 
 
 def is_own_word(dtype: pl.DataType) -> bool:

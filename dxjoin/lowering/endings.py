@@ -58,7 +58,7 @@ def in_buckets(
     if by is not None:
         rows, buckets = by.split(rows, heavy)
         order, starts = counting_sort(buckets, by.count)
-        rows = rows.take(order)
+        rows = rows.read(names).take(order)
     offset = 0
     for frame, size in bounded(rows.frame(names), limit):
         yield Chunk(starts.clip(offset, offset + frame.height) - np.uint32(offset), size, frame)
@@ -102,7 +102,7 @@ class Write:
     writer: Writer
 
     def __call__(self, batches: Batches, task: Task) -> Written:
-        return self.writer(task.index, frames(batches, self.names))
+        return self.writer(batches, self.names)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from dxjoin.lowering.store import STORE
 from dxjoin.lowering.task import Batches, Task
 
 BITS = "bits"
-_TRIAL_ROWS = 1024
+_TRIAL_ROWS = 50_000
+_RETRY_EVERY = 8
 _USELESS_SHARE = 0.9
 
 
@@ -101,6 +102,21 @@ class RowFilter:
         return ApplyFilter(self.dataset.id, self.kind, keys, node, self.source, self.optional)
 
 
+@dataclass
+class _Record:
+    """How a filter has done in this process. Threads may lose a count, which does no harm."""
+
+    tested: int = 0
+    passed: int = 0
+    batches: int = 0
+
+    def skips(self) -> bool:
+        """A filter that drops little is still tried now and then, in case the rows are sorted."""
+        self.batches += 1
+        useless = self.tested > _TRIAL_ROWS and self.passed > _USELESS_SHARE * self.tested
+        return useless and self.batches % _RETRY_EVERY != 0
+
+
 @dataclass(frozen=True)
 class ApplyFilter:
     dataset: str
@@ -116,13 +132,14 @@ class ApplyFilter:
     def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
         counter = f"dropped by {self.kind.name} of {self.source}"
         task.tally.add(self.node, counter, 0)
+        record = STORE.once(self.dataset, self.node, _Record, task)
         for rows in batches:
-            if self.optional and rows.height > 32 * _TRIAL_ROWS:
-                spread = np.arange(0, rows.height, rows.height // _TRIAL_ROWS, dtype=np.uint32)
-                if self._passed(rows.take(spread), task).mean() > _USELESS_SHARE:
-                    yield rows
-                    continue
+            if self.optional and record.skips():
+                yield rows
+                continue
             kept = rows.only(needed).where(self._passed(rows, task))
+            record.tested += rows.height
+            record.passed += kept.height
             task.tally.add(self.node, counter, rows.height - kept.height)
             if kept.height:
                 yield kept

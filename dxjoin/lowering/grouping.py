@@ -45,7 +45,8 @@ class Partial:
         hashing = self.mode != "sort" or not aggregation.keys
         states: list[pl.DataFrame] = []
         unchecked = 0
-        for rows in batches:
+        for batch in batches:
+            rows = batch.read(aggregation.keys).beside(batch)
             unchecked += rows.height
             if hashing and self.mode == "adaptive" and unchecked >= self.check_rows:
                 hashing, unchecked = self._reduces(rows), 0
@@ -55,7 +56,7 @@ class Partial:
                 yield Rows.of(aggregation.unaggregated(cold.frame(aggregation.inputs)))
             if rows.height:
                 task.tally.add(self.node, "rows hashed", rows.height)
-                states.append(aggregation.partial(rows.frame(aggregation.inputs)))
+                states.append(aggregation.partial(rows))
             if sum(map(weight, states)) * _WORKING_COPIES > task.budget.task:
                 yield self._merged(states)
         if states:
@@ -111,8 +112,7 @@ class FinalByHash:
         file, spilled = ScratchFile(task.settings.scratch_directory), list[Chunk]()
         states: list[pl.DataFrame] = []
         for rows in batches:
-            frame = rows.frame(self._names)
-            states.append(aggregation.partial(frame) if self.from_rows else frame)
+            states.append(aggregation.partial(rows) if self.from_rows else rows.frame(self._names))
             if len(states) > 1 and sum(map(weight, states)) > limit:
                 states = [aggregation.merge(stack(states))]
                 if weight(states[0]) > limit / 2 and aggregation.keys:
@@ -127,7 +127,7 @@ class FinalByHash:
             )
         elif not aggregation.keys:
             empty = pl.DataFrame(schema={c.id: types.storage(c.type) for c in self.arguments})
-            yield Rows.of(aggregation.final(aggregation.partial(empty)))
+            yield Rows.of(aggregation.final(aggregation.partial(Rows.of(empty))))
 
     def _spill(self, states: pl.DataFrame, file: ScratchFile, task: Task) -> list[Chunk]:
         by = ByHash(KeyColumns.grouping(self.aggregation.keys), _SPILL_BUCKETS, salt=2)

@@ -9,7 +9,7 @@ import dask
 import polars as pl
 
 from dxjoin.expr.tree import columns_of
-from dxjoin.io.source import Selection, Split
+from dxjoin.io.source import Selection, Split, late_rows
 from dxjoin.kernels.rows import Rows
 from dxjoin.lowering import transport
 from dxjoin.lowering.stage import Names
@@ -37,7 +37,7 @@ class Read:
         task.tally.add(QUERY, "bytes_read", self.split.bytes)
         task.tally.add(self.node, "bytes_read", self.split.bytes)
         task.tally.add(self.node, "rows_read", self.split.rows)
-        return map(Rows.of, self.split.read(self.selection))
+        return late_rows(self.split, self.selection)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import time
 from dataclasses import dataclass
 
-from dxjoin import expr
 from dxjoin.expr.tree import Column, Expr, columns_of
+from dxjoin.kernels.compute import computed, where
 from dxjoin.kernels.rows import Rows
 from dxjoin.lowering.stage import Names
 from dxjoin.lowering.task import ACTIVITY, Batches, Task
@@ -49,10 +49,7 @@ class Filter:
         return needed.union(_names(self.predicate))
 
     def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
-        names = _names(self.predicate)
-        for rows in batches:
-            kept = expr.mask(self.predicate, rows.frame(names))
-            yield rows.only(needed).where(kept.to_numpy())
+        return (where(rows, self.predicate) for rows in batches)
 
 
 @dataclass(frozen=True)
@@ -64,14 +61,7 @@ class Project:
 
     def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
         wanted = {column.id: value for column, value in self.exprs if column.id in needed}
-        copied = {name: value.id for name, value in wanted.items() if isinstance(value, Column)}
-        computed = {name: value for name, value in wanted.items() if name not in copied}
-        inputs = _names(*computed.values())
-        for rows in batches:
-            result = rows.renamed(copied)
-            if computed:
-                result = result.beside(Rows.of(expr.evaluate(computed, rows.frame(inputs))))
-            yield result
+        return (computed(rows, wanted) for rows in batches)
 
 
 @dataclass(frozen=True)

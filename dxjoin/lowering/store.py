@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from dxjoin.errors import OutputError
 from dxjoin.kernels.frames import compact
+from dxjoin.kernels.text import to_plain_arrow
 from dxjoin.lowering.task import QUERY, Task
 
 T = TypeVar("T")
@@ -103,7 +104,7 @@ def to_batch(data: pl.DataFrame | pa.RecordBatch) -> pa.RecordBatch:
     """Plain Arrow, whose slices, unlike those of string views, carry only their own text."""
     if isinstance(data, pa.RecordBatch):
         return data
-    return data.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest()).to_batches()[0]
+    return pa.RecordBatch.from_arrays([*map(to_plain_arrow, data.get_columns())], data.columns)
 
 
 def to_frame(data: pl.DataFrame | pa.RecordBatch | pa.Table) -> pl.DataFrame:

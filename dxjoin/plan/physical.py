@@ -69,6 +69,8 @@ class Transfer:
     source: "Node"
     target: "Node"
     keys: tuple[Key, ...]
+    rows: float
+    """The source's estimated rows by then."""
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,10 @@ class Planner:
         floor = (
             stages / self._model.constants.missed_rows if self._model.constants.missed_rows else 0
         )
-        multiplies = child.rows > _MULTIPLYING * sum(child.kept.values()) + floor
+        multiplies = (
+            child.rows
+            > max(_MULTIPLYING * sum(child.kept.values()), self._of(child).work / 2) + floor
+        )
         return multiplies or self._options.early_aggregate is True
 
     def _problem(self, node: logical.Join | logical.JoinGraph) -> Problem:

@@ -79,7 +79,7 @@ class RegionPlanner:
         root = self._built(tree)
         assert isinstance(root, HashJoin)
         kept = {node.id: self.rows(1 << n) for n, node in enumerate(problem.inputs)}
-        transfers = tuple(map(self._transfer, self._reduction.edges))
+        transfers = tuple(map(self._transfer, self._reduction.edges, self._reduction.source_rows))
         region = Region(problem.columns, root.rows, root.label, problem, transfers, root, kept)
         self._profiles[region.id] = self._profiles[root.id]
         return region
@@ -185,10 +185,10 @@ class RegionPlanner:
             share *= 1 - UNKNOWN_SELECTIVITY
         return min(self._estimator.rows(1 << table) * share, pairs)
 
-    def _transfer(self, edge: Edge) -> Transfer:
+    def _transfer(self, edge: Edge, rows: float) -> Transfer:
         link, inputs = self._estimator.link(edge), self._problem.inputs
         keys = map(Key, link.source.columns, link.target.columns, link.source.nulls_equal)
-        return Transfer(inputs[edge[0]], inputs[edge[1]], tuple(keys))
+        return Transfer(inputs[edge[0]], inputs[edge[1]], tuple(keys), rows)
 
 
 def _first(columns: tuple[Column, ...], node: Node) -> Column:

@@ -46,6 +46,10 @@ class Reduction:
     def edges(self) -> list[Edge]:
         return [step.edge for step in self._steps]
 
+    @property
+    def source_rows(self) -> list[float]:
+        return [step.source_rows for step in self._steps]
+
     def plan(self, may_filter: Callable[[int], bool], always: bool) -> None:
         """With `always`, send every filter that is allowed, whether it pays or not."""
         profiles = self._estimator.profiles

@@ -6,7 +6,8 @@ import pyarrow as pa
 
 from dxjoin import expr, io
 from dxjoin.expr.tree import Column
-from dxjoin.io.source import Selection
+from dxjoin.io.source import Selection, late_rows
+from dxjoin.kernels.rows import Rows
 
 
 def run(name, function, items):
@@ -16,6 +17,10 @@ def run(name, function, items):
 
 def _sent(value):
     return pickle.loads(pickle.dumps(value))
+
+
+def write_frames(writer, frames):
+    return writer(map(Rows.of, frames), ["c"])
 
 
 def scan(data, **options):
@@ -55,7 +60,7 @@ def write(sink_type, data, path, rows=100_000, **options):
     selection = select(source)
     writer = _sent(sink.begin())
     splits = source.splits(selection, rows)
-    sink.commit([writer(number, split.read(selection)) for number, split in enumerate(splits)])
+    sink.commit([writer(late_rows(split, selection), [*selection.columns]) for split in splits])
 
 
 def same(left: pa.Table, right: pa.Table):

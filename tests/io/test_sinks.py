@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
-from reading import load, read, scan, write
+from reading import load, read, scan, write, write_frames
 
 from dxjoin.errors import OptionError, OutputError
 from dxjoin.io import CsvSink, ParquetSink, parquet_sink, staging
@@ -57,8 +57,13 @@ def test_every_reader_gets_the_rows_in_order(tmp_path, monkeypatch, name, table)
 def test_small_batches_share_a_row_group(tmp_path, compression):
     sink = ParquetSink(tmp_path / "out", pa.schema({"k": pa.int64()}), compression=compression)
     writer = sink.begin()
-    writer(0, iter([pl.DataFrame({"c": [-1]})]))  # An attempt whose worker was lost.
-    sink.commit([writer(0, (pl.DataFrame({"c": [k]}) for k in range(99))), writer(1, iter([]))])
+    write_frames(writer, iter([pl.DataFrame({"c": [-1]})]))  # An attempt whose worker was lost.
+    sink.commit(
+        [
+            write_frames(writer, (pl.DataFrame({"c": [k]}) for k in range(99))),
+            write_frames(writer, iter([])),
+        ]
+    )
     [path] = (tmp_path / "out").iterdir()
     assert pq.read_metadata(path).num_row_groups == 1
     codec = pq.read_metadata(path).row_group(0).column(0).compression
@@ -134,7 +139,7 @@ def test_a_full_disk_leaves_the_old_output(existing, monkeypatch):
     monkeypatch.setattr(staging.Stage, "open", lambda *_: open("/dev/full", "wb"))  # noqa: SIM115
     for rows in (1, 100_000):
         with pytest.raises(OutputError, match=f"{out.name}: No space left"):
-            writer(0, iter([pl.DataFrame({"c": range(rows)})]))
+            write_frames(writer, iter([pl.DataFrame({"c": range(rows)})]))
     sink.abort()
     assert load(out) == OLD
     assert os.listdir(out.parent) == [out.name]
@@ -145,8 +150,9 @@ def test_a_killed_run_is_invisible_and_is_cleared(tmp_path):
     script = """
 import os, sys, polars, pyarrow
 from dxjoin.io import ParquetSink
+from dxjoin.kernels.rows import Rows
 sink = ParquetSink(sys.argv[1], pyarrow.schema({"k": "int64"}), overwrite=True)
-sink.begin()(0, iter([polars.DataFrame({"c": [9]})]))
+sink.begin()(iter([Rows.of(polars.DataFrame({"c": [9]}))]), ["c"])
 os._exit(0)
 """
     subprocess.run([sys.executable, "-c", script, tmp_path / "out"], check=True)
@@ -156,7 +162,7 @@ os._exit(0)
     live = ParquetSink(tmp_path / "live", pa.schema({"k": pa.int64()}))
     writer = live.begin()
     write(ParquetSink, NEW, tmp_path / "other")
-    live.commit([writer(0, iter([pl.DataFrame({"c": [3]})]))])
+    live.commit([write_frames(writer, iter([pl.DataFrame({"c": [3]})]))])
     assert sorted(os.listdir(tmp_path)) == ["live", "other", "out"]
 
 

@@ -1,0 +1,150 @@
+"""Chooses how one column of a row group is stored: as values, or as a dictionary and indices."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numba import boolean, uint32
+
+from dxjoin.kernels.compiled import kernel, reads, writes
+from dxjoin.kernels.index import WordIndex
+from dxjoin.kernels.memory import empty
+from dxjoin.kernels.rows import (
+    Encoded,
+    counting,
+    gather,
+    not_null,
+    take,
+    true_positions,
+)
+from dxjoin.kernels.text import Text
+
+_SAMPLE_ROWS = 2048
+_WORTH_A_DICTIONARY = 0.6
+"""Distinct values, as a share of the rows."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    values: pl.Series
+    """With no nulls. For numbers, as the integers or floats that Parquet stores."""
+    codes: np.ndarray | None
+    """If there are any, `values` is a dictionary."""
+    valid: np.ndarray | None
+
+
+class Preparer:
+    """Prepares one row group's columns. Those from one table share their row numbers."""
+
+    def __init__(self) -> None:
+        self._used: dict[int, tuple[np.ndarray, np.ndarray | None, np.ndarray]] = {}
+
+    def prepare(self, encoded: Encoded, dtype: pl.DataType) -> Prepared:
+        values, numbers = encoded
+        valid = None
+        if values.has_nulls():
+            valid = not_null(values)
+            valid = valid if numbers is None else take(valid, numbers)
+            present = true_positions(valid)
+            numbers = present if numbers is None else take(numbers, present)
+        codes = None
+        if numbers is not None:
+            used, codes = self._distinct(numbers, len(values), dtype)
+            values = gather(values, used)
+        values = values.to_physical().cast(dtype).rechunk()
+        if dtype == pl.Boolean or not len(values):
+            return Prepared(gather(values, codes), None, valid)
+        # A dictionary of text must not repeat itself: pyarrow would misread it as categories.
+        if (codes is not None and dtype == pl.String) or _repeats(values):
+            firsts, merged = _deduplicated(values)
+            if codes is not None or len(firsts) <= _WORTH_A_DICTIONARY * len(values):
+                values, codes = (
+                    gather(values, firsts),
+                    merged if codes is None else take(merged, codes),
+                )
+        return Prepared(values, codes, valid)
+
+    def _distinct(
+        self, numbers: np.ndarray, among: int, dtype: pl.DataType
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The rows to gather, and each row's position among them if that is not its own."""
+        if id(numbers) not in self._used:
+            self._used[id(numbers)] = (*_distinct_rows(numbers, among), numbers)
+        used, codes, _ = self._used[id(numbers)]
+        # An index takes about two bytes, which a narrow value must repeat often to repay.
+        share = _WORTH_A_DICTIONARY if dtype not in (pl.Int32, pl.Float32) else 0.4
+        return (used, codes) if len(used) <= share * len(numbers) else (numbers, None)
+
+
+def _distinct_rows(numbers: np.ndarray, among: int) -> tuple[np.ndarray, np.ndarray | None]:
+    if (numbers[1:] > numbers[:-1]).all():
+        return numbers, None
+    if among > 8 * len(numbers) and not _collide(numbers):
+        return numbers, None
+    if among > 8 * len(numbers):
+        firsts, codes = WordIndex(numbers.astype(np.int64)).numbered()
+        return take(numbers, firsts), codes
+    return _ranked(numbers, among)
+
+
+def _ranked(numbers: np.ndarray, among: int) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers that occur, ascending, and each one's rank among those."""
+    occurs = np.zeros(among, np.bool_)
+    _mark(numbers, occurs)
+    used = true_positions(occurs)
+    if len(used) == among:
+        return used, numbers
+    ranks = empty(among, np.uint32)
+    ranks[used] = counting(len(used))
+    return used, take(ranks, numbers)
+
+
+def _words(values: pl.Series) -> np.ndarray:
+    if values.dtype == pl.String:
+        return values.hash().to_numpy().view(np.int64)
+    # By their bits, so that -0.0 and each NaN are written as they came.
+    array = values.to_numpy()
+    return array.view(f"i{array.itemsize}").astype(np.int64, copy=False)
+
+
+def _collide(words: np.ndarray) -> bool:
+    """Whether a sample has more equal pairs than it would if most words occurred once."""
+    if len(words) <= 2 * _SAMPLE_ROWS:
+        return True
+    sample = take(words, _spread(len(words)))
+    repeats = len(sample) - WordIndex(sample.astype(np.int64)).distinct
+    return repeats * len(words) > len(sample) ** 2 / 2
+
+
+def _repeats(values: pl.Series) -> bool:
+    if len(values) <= 2 * _SAMPLE_ROWS:
+        return True
+    repeats = _SAMPLE_ROWS - WordIndex(_words(gather(values, _spread(len(values))))).distinct
+    return repeats * len(values) > 1.5 * _SAMPLE_ROWS**2
+
+
+@lru_cache(maxsize=16)
+def _spread(count: int) -> np.ndarray:
+    """One row at random from each of as many equal stretches."""
+    stretch = count // _SAMPLE_ROWS
+    within = np.random.default_rng(0).integers(stretch, size=_SAMPLE_ROWS)
+    return (np.arange(_SAMPLE_ROWS) * stretch + within).astype(np.uint32)
+
+
+def _deduplicated(values: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each distinct value, and each row's position among those."""
+    index = WordIndex(_words(values))
+    groups = index.groups.view(np.uint32)
+    if values.dtype == pl.String and not index.unique:
+        same = Text(values).equal(Text(values, groups))
+        if not same.all():
+            return _ranked(np.where(same, groups, counting(len(groups))), len(groups))
+    return index.numbered()
+
+
+@kernel(reads(uint32), writes(boolean))
+def _mark(numbers: Any, occurs: Any) -> None:
+    for i in range(len(numbers)):
+        occurs[numbers[i]] = True

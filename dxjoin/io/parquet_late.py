@@ -1,0 +1,56 @@
+"""A split's rows as late columns: pages where they can be, and the rest in one library call."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+import polars as pl
+
+from dxjoin.io.pages.column import PagedColumn, Stored
+from dxjoin.kernels.rows import Encoded, Late, Rows
+
+Reader = Callable[[Sequence[str]], pl.DataFrame]
+"""Reads the columns with these ids, for the rows of the batch."""
+
+
+@dataclass(frozen=True)
+class Paging:
+    """The row groups that hold one batch."""
+
+    columns: Mapping[str, Stored]
+    """By name in the table."""
+    height: int
+    spans: Sequence[tuple[int, int]]
+    """The batch's rows, counted from the start of the first group."""
+
+    def rows(self, names: Mapping[str, str], read: Reader) -> Rows:
+        numbers = None
+        if (height := sum(stop - start for start, stop in self.spans)) < self.height:
+            numbers = np.concatenate([np.arange(*span, dtype=np.uint32) for span in self.spans])
+
+        def fallback(id: str) -> Encoded:
+            positions = None
+            if numbers is not None:
+                positions = np.zeros(self.height, np.uint32)
+                positions[numbers] = np.arange(height)
+            return read([id])[id].rechunk(), positions
+
+        paged: dict[str, Late] = {
+            id: PagedColumn(self.columns[name], self.height, partial(fallback, id))
+            for id, name in names.items()
+            if name in self.columns
+        }
+        others = [id for id in names if id not in paged]
+        together = cache(lambda: read(others).rechunk())
+        rest = {id: _FromLibrary(together, id) for id in others}
+        return Rows([(paged, numbers), (rest, None)], height)
+
+
+@dataclass(frozen=True)
+class _FromLibrary:
+    frame: Callable[[], pl.DataFrame]
+    id: str
+
+    def encoded(self, numbers: np.ndarray | None) -> Encoded:
+        return self.frame()[self.id], numbers
