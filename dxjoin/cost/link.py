@@ -110,8 +110,8 @@ class Link:
         source, target = self.source.sample, self.target.sample
         if source is None or target is None:
             return None
-        if source.clustered(self.source.columns[0].id) or (
-            source.share < 1 and target.clustered(self.target.columns[0].id)
+        if source.clustered(self.source.columns[0].id) or target.clustered(
+            self.target.columns[0].id
         ):
             return None  # Runs from a sorted file meet another sample only by luck.
         index, valid = source.index(self.source.keys)

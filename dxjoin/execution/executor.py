@@ -192,7 +192,9 @@ class Executor:
     def _count(self, node: logical.Node) -> float:
         """Run a plan, on its own terms, for `estimates="exact"`."""
         options = replace(self.stages.options, estimates="sample", order="auto", method="auto")
-        nested = Executor(StageRunner(self.stages.runner, options, False, False), True)
+        nested = Executor(
+            StageRunner(self.stages.runner, options, False, False, self.stages.settings.depth), True
+        )
         plan = nested.plan(node)
         nested.stages.run(f"count_{plan.label}", nested.stream(plan), Discard())
         return float(nested.stages.tally.get((plan.id, "rows"), 0))

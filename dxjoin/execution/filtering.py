@@ -6,16 +6,17 @@ import math
 from dask.utils import format_bytes
 
 from dxjoin import types
+from dxjoin.cost.model import Work
 from dxjoin.cost.profile import Profile
 from dxjoin.errors import TooLargeError
 from dxjoin.execution.stages import StageRunner, new_id
 from dxjoin.io.source import KeyRanges
 from dxjoin.kernels.filters import Bitmap, BlockedBloom, KeyFilter, PyBloom, merge_ranges
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.lowering.filtering import FillFilter, MergeFilters, RowFilter
+from dxjoin.lowering.filtering import FillFilter, MergeFilters, OwnKeys, RowFilter
 from dxjoin.lowering.parts import Nothing
 from dxjoin.lowering.stage import Dataset, Ending, Outcome, Recipe, Several
-from dxjoin.lowering.stream import FromParts, Placed, Stream
+from dxjoin.lowering.stream import FromParts, FromSource, Placed, Stream
 from dxjoin.plan.physical import Transfer
 
 _CACHED_BITMAP_WORDS = 2**20
@@ -53,6 +54,11 @@ class FilterMaker:
                 "false_positive_rate, or use method 'auto'."
             )
         keys = KeyColumns(tuple(key.left.id for key in transfer.keys), nulls_equal)
+        targets = tuple(key.right for key in transfer.keys)
+        if self._cheaper_to_read(stream, kind, profile.width([key.left for key in transfer.keys])):
+            own = OwnKeys(stages.whole(stream, keys.names), keys)
+            handle = stages.reserve(8 * kind.words)
+            return RowFilter(handle, kind, targets, nulls_equal, None, label, not forced, own)
         fill = FillFilter(new_id(), keys, kind, integers)
         placed = self._one_per_thread(stages.parts(stream, keys.names))
         dataset, outcomes = self._run(f"filter_{label}", stream, placed, fill, fill.dataset)
@@ -66,12 +72,22 @@ class FilterMaker:
         return RowFilter(
             dataset,
             kind,
-            tuple(key.right for key in transfer.keys),
+            targets,
             nulls_equal,
             KeyRanges(ranges[:, 0], ranges[:, 1]) if integers else None,
             label,
             optional=not forced,
         )
+
+    def _cheaper_to_read(self, stream: Stream, kind: KeyFilter, key_width: float) -> bool:
+        """Whether every worker should fill the whole filter, rather than its part and send that."""
+        model, origin = self._stages.model, stream.origin
+        if model.workers == 1 or not isinstance(origin, FromSource) or stream.datasets:
+            return False
+        repeated = origin.rows * (1 - 1 / model.threads)
+        reading = Work(held_bytes=2 * repeated * key_width, filtered_rows=repeated)
+        sending = Work(stages=1, sent_bytes=8 * kind.words * min(model.workers - 1, 2))
+        return isinstance(kind, BlockedBloom) and model.seconds(reading) < model.seconds(sending)
 
     def _kind(self, capacity: int, bounds: tuple[int, int] | None) -> KeyFilter:
         options = self._stages.options

@@ -7,11 +7,11 @@ from dxjoin.execution.stages import StageRunner
 from dxjoin.kernels.aggregate import Aggregation
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.lowering.buckets import bucket_bytes
+from dxjoin.lowering.chunks import Portion
 from dxjoin.lowering.endings import ByHash
 from dxjoin.lowering.grouping import FinalByHash, FinalBySort, Partial
 from dxjoin.lowering.stage import Stored
 from dxjoin.lowering.steps import Count
-from dxjoin.lowering.store import Portion
 from dxjoin.lowering.stream import Bucketing, FromParts, Stream
 from dxjoin.plan.logical import Aggregate
 from dxjoin.plan.physical import Operator

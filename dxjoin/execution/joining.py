@@ -17,7 +17,7 @@ from dxjoin.lowering.buckets import ROW_BYTES, bucket_bytes, join_parts, join_wo
 from dxjoin.lowering.endings import ByHash
 from dxjoin.lowering.filtering import RowFilter
 from dxjoin.lowering.joining import Joining, Probe, ProbeBuckets, key_columns
-from dxjoin.lowering.stage import Dataset, Part, Piped, Several, Stored
+from dxjoin.lowering.stage import Dataset, Part, Stored
 from dxjoin.lowering.stream import Bucketing, FromParts, FromSource, Placed, Stream
 from dxjoin.plan.logical import Key
 from dxjoin.plan.physical import Choice, HashJoin, Node, Side, Transfer, other, preserves
@@ -80,8 +80,7 @@ class JoinStages:
         part: Part
         if not join.choice.forced and (size := self._rereadable(stream, small)):
             dataset = stages.reserve(size.bytes)
-            placed = stages.parts(stream, stream.names)
-            part = Several([Piped(p, stream.steps, n) for n, (p, _) in enumerate(placed)])
+            part = stages.whole(stream, stream.names)
             datasets = (dataset, *stream.datasets)
         else:
             dataset = results.hold(small)

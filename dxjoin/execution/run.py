@@ -13,8 +13,9 @@ from dxjoin.execution.lazy import as_dask_frame
 from dxjoin.execution.runners import current_runner
 from dxjoin.execution.stages import StageRunner
 from dxjoin.io.source import Sink
+from dxjoin.lowering.depth import room_for
 from dxjoin.lowering.endings import Collect, Discard, Write
-from dxjoin.lowering.stage import Ending, allow_depth
+from dxjoin.lowering.stage import Ending
 from dxjoin.lowering.stream import Stream
 from dxjoin.lowering.task import QUERY
 from dxjoin.lowering.transport import Lost
@@ -82,32 +83,35 @@ def write(node: Node, sink: Sink, options: Options) -> Run:
 def explain(node: Node, options: Options, analyze: bool) -> Plan:
     if analyze:
         return _run(node, options, "analyze", Discard, analyze=True)[1].plan
-    rewritten = _rewritten(node)
-    plan = attempted(lambda executor: executor.plan(rewritten), options, sampling=True)
-    return Explainer({}, {}, analyze=False).plan(plan)
+    rewritten = rewrite(node)
+
+    def describe(executor: Executor) -> Plan:
+        return Explainer({}, {}, analyze=False).plan(executor.plan(rewritten))
+
+    return attempted(describe, options, True, _depth(rewritten))
 
 
 def lazy(
     node: Node, options: Options, convert: Callable[[list[pl.DataFrame]], Any], meta: Any
 ) -> Any:
     """Run every stage but the last, and return that as a Dask DataFrame."""
-    rewritten = _rewritten(node)
+    rewritten = rewrite(node)
 
     def prepare(executor: Executor) -> Any:
         plan = executor.plan(rewritten)
         return as_dask_frame(executor.stages, executor.stream(plan), plan.label, convert, meta)
 
-    return attempted(prepare, options, _joins(rewritten), lazy=True)
+    return attempted(prepare, options, _joins(rewritten), _depth(rewritten), lazy=True)
 
 
 def stream(node: Node, options: Options) -> Generator[pl.DataFrame, None, None]:
     """The result in order, a batch at a time, computing only a few partitions ahead."""
-    rewritten = _rewritten(node)
+    rewritten = rewrite(node)
 
     def prepare(executor: Executor) -> tuple[StageRunner, Stream]:
         return executor.stages, executor.stream(executor.plan(rewritten))
 
-    stages, last = attempted(prepare, options, _joins(rewritten), keep=True)
+    stages, last = attempted(prepare, options, _joins(rewritten), _depth(rewritten), keep=True)
     try:
         # Through the store, since one partition may multiply into more than memory holds.
         for dataset in stages.waves(last.title or "scan", last):
@@ -125,6 +129,7 @@ def attempted(
     work: Callable[[Executor], T],
     options: Options,
     sampling: bool,
+    depth: int = 1,
     analyze: bool = False,
     lazy: bool = False,
     keep: bool = False,
@@ -136,7 +141,9 @@ def attempted(
     for _ in range(_ATTEMPTS):
         runner = current_runner()
         try:
-            result = work(Executor(StageRunner(runner, options, analyze, lazy), sampling))
+            with room_for(depth):
+                stages = StageRunner(runner, options, analyze, lazy, depth)
+                result = work(Executor(stages, sampling))
         except BaseException as error:
             runner.close(failed=True)
             if isinstance(error, Lost):
@@ -156,7 +163,7 @@ def _run(
     analyze: bool = False,
 ) -> tuple[list[Any], Run]:
     start = time.perf_counter()
-    rewritten = _rewritten(node)
+    rewritten = rewrite(node)
 
     def run(executor: Executor) -> tuple[list[Any], Run]:
         stages = executor.stages
@@ -181,11 +188,10 @@ def _run(
             tasks=stages.tasks,
         )
 
-    return attempted(run, options, analyze or _joins(rewritten), analyze)
+    return attempted(run, options, analyze or _joins(rewritten), _depth(rewritten), analyze)
 
 
-def _rewritten(node: Node) -> Node:
-    rewritten = rewrite(node)
+def _depth(rewritten: Node) -> int:
     depths = {rewritten: 1}
     for part in walk(rewritten):
         below = (part.plan,) if isinstance(part, Shared) else children(part)
@@ -196,8 +202,7 @@ def _rewritten(node: Node) -> Node:
             f"The query is {depth} operators deep, and the limit is {_MOST_LEVELS}. "
             "Write a part of it to Parquet first."
         )
-    allow_depth(depth)
-    return rewritten
+    return depth
 
 
 def _joins(node: Node) -> bool:

@@ -9,11 +9,11 @@ from dxjoin.execution.stages import StageRunner
 from dxjoin.kernels.frames import stack
 from dxjoin.kernels.partition import Ordering
 from dxjoin.lowering.buckets import bucket_bytes
+from dxjoin.lowering.chunks import Portion
 from dxjoin.lowering.endings import ByRange
 from dxjoin.lowering.sorting import Sorted, Top
 from dxjoin.lowering.stage import Dataset, Part, Piped, Stored
 from dxjoin.lowering.steps import Slice
-from dxjoin.lowering.store import Portion
 from dxjoin.lowering.stream import FromParts, Placed, Stream
 from dxjoin.lowering.task import QUERY
 from dxjoin.plan.logical import SortKey

@@ -18,7 +18,7 @@ from dxjoin.execution.resources import budget_for
 from dxjoin.execution.runners import Job, Runner
 from dxjoin.lowering.buckets import Ranges, ranges_of
 from dxjoin.lowering.endings import ByHash, ByRange, Keep
-from dxjoin.lowering.stage import Dataset, Ending, Outcome, Part, Piped, Recipe, Stage
+from dxjoin.lowering.stage import Dataset, Ending, Outcome, Part, Piped, Recipe, Several, Stage
 from dxjoin.lowering.stream import FromParts, Placed, Stream
 from dxjoin.lowering.task import QUERY, Settings, Tally
 from dxjoin.options import Options
@@ -28,7 +28,9 @@ _BUCKETS = (2**8, 2**14)
 
 
 class StageRunner:
-    def __init__(self, runner: Runner, options: Options, analyze: bool, lazy: bool) -> None:
+    def __init__(
+        self, runner: Runner, options: Options, analyze: bool, lazy: bool, depth: int
+    ) -> None:
         """With `lazy`, the last stage will run later, when no one is there to start over."""
         self.runner, self.options, self.lazy = runner, options, lazy
         self.budget = budget_for(runner, options)
@@ -36,7 +38,7 @@ class StageRunner:
             runner.workers, runner.threads, self.budget.broadcast, constants.load(runner, options)
         )
         self.settings = Settings(
-            runner.query, self.budget, options.scratch_directory, analyze, pl.__version__
+            runner.query, self.budget, options.scratch_directory, analyze, pl.__version__, depth
         )
         self.tally = Tally()
         self.tasks = self.peak_held_bytes = 0
@@ -55,6 +57,11 @@ class StageRunner:
         # A remade piece has the same rows, but perhaps in another order, so a lazy result must
         # not divide pieces by position.
         return stream.parts(self.task_count(stream), frozenset(names), by_position=not self.lazy)
+
+    def whole(self, stream: Stream, names: Sequence[str]) -> Part:
+        """All of a stream as one part, for a worker to compute for itself."""
+        parts = enumerate(self.parts(stream, names))
+        return Several([Piped(part, stream.steps, number) for number, (part, _) in parts])
 
     def bucket_count(self, size: float) -> int:
         """Many more buckets than tasks, which then take as many as their real sizes allow."""

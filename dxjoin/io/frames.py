@@ -87,7 +87,7 @@ class FrameSource:
 
     def sample(self, selection: Selection, rows: int, seed: int) -> Sequence[Split]:
         return self._splits(
-            spans.sample([Span(0, 0, self.height)], rows, seed, least=32), selection
+            spans.sample([Span(0, 0, self.height)], rows, seed, cheap=True), selection
         )
 
     def _splits(self, plans: Sequence[Sequence[Batch]], selection: Selection) -> list[Split]:

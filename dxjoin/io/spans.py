@@ -48,14 +48,14 @@ def pack(blocks: Sequence[Span], rows: int) -> list[list[Batch]]:
     return [[_merged(group)] for group in groups]
 
 
-def sample(blocks: Sequence[Span], rows: int, seed: int, least: int = 8) -> list[list[Batch]]:
+def sample(blocks: Sequence[Span], rows: int, seed: int, cheap: bool = False) -> list[list[Batch]]:
     """Splits whose batches are runs, one at a random place in each equal stretch of the rows."""
     starts = [0, *accumulate(block.rows for block in blocks)]
     total, rows = starts[-1], max(rows, 1)
     if rows >= total:
         return pack(blocks, rows)
-    # A run costs about as much as its whole block.
-    count = min(max(len(blocks) // _BLOCKS_PER_RUN, least), 32, rows)
+    # Unless it is `cheap`, a run costs about as much as its whole block.
+    count = min(max(rows // 2048 if cheap else len(blocks) // _BLOCKS_PER_RUN, 8), 32, rows)
     random_ = random.Random(seed)
     runs = []
     for low, high in pairwise(total * i // count for i in range(count + 1)):

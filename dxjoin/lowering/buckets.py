@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from dxjoin.kernels.partition import hash_buckets
+from dxjoin.lowering.chunks import Portion
 from dxjoin.lowering.joining import JoinBuckets, Joining
 from dxjoin.lowering.stage import Dataset, Stored
-from dxjoin.lowering.store import Portion
 
 Ranges = tuple[tuple[int, int], ...]
 

@@ -14,7 +14,8 @@ from dxjoin.kernels.frames import bounded, compact
 from dxjoin.kernels.keys import KeyColumns, heavy_words
 from dxjoin.kernels.partition import Ordering, counting_sort, hash_buckets
 from dxjoin.kernels.rows import Rows
-from dxjoin.lowering.store import STORE, Chunk
+from dxjoin.lowering.chunks import Chunk
+from dxjoin.lowering.store import STORE
 from dxjoin.lowering.task import Batches, Task
 
 _HEAVY_SHARE = 0.01

@@ -12,9 +12,9 @@ from dxjoin.kernels.filters import KeyFilter, covering_ranges, merge_ranges
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.kernels.rows import Rows
 from dxjoin.lowering.endings import Keep, Kept
-from dxjoin.lowering.stage import Dataset, Names, Stored
+from dxjoin.lowering.stage import Dataset, Names, Part, Stored
 from dxjoin.lowering.store import STORE
-from dxjoin.lowering.task import Batches, Task
+from dxjoin.lowering.task import QUERY, Batches, Tally, Task
 
 BITS = "bits"
 _TRIAL_ROWS = 50_000
@@ -79,6 +79,14 @@ def _merged(dataset: str, words: int, task: Task) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class OwnKeys:
+    """Where each worker reads a filter's keys, when that is cheaper than being sent the filter."""
+
+    part: Part
+    keys: KeyColumns
+
+
+@dataclass(frozen=True)
 class RowFilter:
     """A finished filter, and the columns that it is to test."""
 
@@ -90,6 +98,7 @@ class RowFilter:
     source: str
     optional: bool
     """Whether a task may stop applying it, on finding that it drops few rows."""
+    own: OwnKeys | None = None
 
     def on(self, mapping: Mapping[Column, Column]) -> "RowFilter | None":
         """The same filter on equal columns, if there is one for each."""
@@ -99,7 +108,9 @@ class RowFilter:
 
     def step(self, node: int) -> "ApplyFilter":
         keys = KeyColumns(tuple(column.id for column in self.columns), self.nulls_equal)
-        return ApplyFilter(self.dataset.id, self.kind, keys, node, self.source, self.optional)
+        return ApplyFilter(
+            self.dataset.id, self.kind, keys, node, self.source, self.optional, self.own
+        )
 
 
 @dataclass
@@ -125,6 +136,7 @@ class ApplyFilter:
     node: int
     source: str
     optional: bool
+    own: OwnKeys | None
 
     def reads(self, needed: Names) -> Names:
         return needed.union(self.keys.names)
@@ -144,10 +156,18 @@ class ApplyFilter:
             if kept.height:
                 yield kept
 
+    def _bits(self, task: Task) -> np.ndarray:
+        if self.own is None:
+            return _merged(self.dataset, self.kind.words, task)
+        bits, keys = np.zeros(self.kind.words, np.uint64), self.own.keys
+        apart = replace(task, tally=Tally())
+        for rows in self.own.part.batches(apart, frozenset(keys.names)):
+            self.kind.add(bits, keys.encode(rows).matchable())
+        task.tally.add(QUERY, "bytes_read", apart.tally.get((QUERY, "bytes_read"), 0))
+        return bits
+
     def _passed(self, rows: Rows, task: Task) -> np.ndarray:
-        bits = STORE.once(
-            self.dataset, BITS, lambda: _merged(self.dataset, self.kind.words, task), task
-        )
+        bits = STORE.once(self.dataset, BITS, lambda: self._bits(task), task)
         words = self.keys.encode(rows)
         passed = self.kind.test(bits, words.values)
         return passed if words.valid is None else passed & words.valid

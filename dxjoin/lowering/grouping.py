@@ -16,9 +16,9 @@ from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns, heavy_words
 from dxjoin.kernels.rows import Rows
 from dxjoin.lowering.buckets import ranges_of
+from dxjoin.lowering.chunks import Chunk, Portion, ScratchFile, frames_of
 from dxjoin.lowering.endings import ByHash, in_buckets
 from dxjoin.lowering.stage import Names
-from dxjoin.lowering.store import Chunk, Portion, ScratchFile, frames_of
 from dxjoin.lowering.task import Batches, Task
 
 _HOT_SHARE = 0.02
@@ -139,7 +139,7 @@ class FinalByHash:
         names = [*aggregation.keys, *aggregation.state]
         sizes = sum(np.diff(chunk.starts) * (chunk.bytes / chunk.starts[-1]) for chunk in chunks)
         for buckets in ranges_of(np.asarray(sizes), limit):
-            if frames := list(frames_of(chunks, names, Portion(buckets))):
+            if frames := list(frames_of(chunks, names, Portion(buckets), limit)):
                 yield Rows.of(aggregation.final(aggregation.merge(stack(frames))))
 
 

@@ -13,8 +13,9 @@ from dxjoin.kernels.frames import weight
 from dxjoin.kernels.join import JoinSpec, Table
 from dxjoin.kernels.join import Side as SideSpec
 from dxjoin.kernels.keys import KeyColumns
+from dxjoin.lowering.chunks import Portion
 from dxjoin.lowering.stage import Names, Part, Stored
-from dxjoin.lowering.store import STORE, Portion
+from dxjoin.lowering.store import STORE
 from dxjoin.lowering.task import QUERY, Batches, Tally, Task
 from dxjoin.plan.physical import HashJoin, Side, other, preserves
 

@@ -3,7 +3,6 @@ fused into it. A dataset is a stage's rows, kept where they were made.
 """
 
 import itertools
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -12,19 +11,15 @@ import numpy as np
 import polars as pl
 
 from dxjoin.errors import ClusterError
-from dxjoin.kernels.frames import contiguous
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.kernels.rows import Rows
 from dxjoin.lowering import transport
-from dxjoin.lowering.store import STORE, Portion, frames_of
+from dxjoin.lowering.chunks import Chunk, Portion, frames_of
+from dxjoin.lowering.depth import room_for
+from dxjoin.lowering.store import STORE
 from dxjoin.lowering.task import ACTIVITY, Batches, Settings, Tally, Task
 
 Names = frozenset[str]
-
-
-def allow_depth(levels: int) -> None:
-    """Plans are walked, and steps are chained, by recursion."""
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), 500 + 16 * levels))
 
 
 class Part(Protocol):
@@ -59,7 +54,6 @@ class Piped:
 
     def batches(self, task: Task, needed: Names) -> Batches:
         task = replace(task, index=self.index)
-        allow_depth(len(self.steps))
         wanted = [needed]
         for step in reversed(self.steps):
             wanted.append(step.reads(wanted[-1]))
@@ -110,7 +104,7 @@ class Stage:
             settings = replace(settings, scratch_directory=scratch)
         task = Task(settings, self.datasets, index)
         batches = Piped(part, self.steps, index).batches(task, frozenset(self.ending.names))
-        with ACTIVITY.of(settings.query):
+        with ACTIVITY.of(settings.query), room_for(settings.depth):
             value = self.ending(batches, task)
         return Outcome(value, task.tally, task.once, worker.address if worker else None)
 
@@ -156,8 +150,7 @@ class Dataset:
         for home, run in itertools.groupby(pieces, self.homes.__getitem__):
             own = list(run)
             if home is None or home == here:
-                for piece in own:
-                    yield from self._local(piece, names, portion, task)
+                yield from self._local(own, names, portion, task)
             else:
                 yield from self._remote(home, own, names, portion, task)
 
@@ -172,12 +165,15 @@ class Dataset:
             # A task that has used some of the lost rows cannot go on with remade ones.
             if self.recipe is None or (self.id, home) in task.fetched:
                 raise
-            for piece in pieces:
-                yield from self._local(piece, names, portion, task)
+            yield from self._local(pieces, names, portion, task)
 
     def _local(
-        self, piece: int, names: list[str], portion: Portion, task: Task
+        self, pieces: list[int], names: list[str], portion: Portion, task: Task
     ) -> Iterator[pl.DataFrame]:
+        chunks = (chunk for piece in pieces for chunk in self._chunks(piece, task))
+        return frames_of(chunks, names, portion, task.budget.batch / 2)
+
+    def _chunks(self, piece: int, task: Task) -> list[Chunk]:
         if (recipe := self.recipe) and STORE.piece(self.id, piece) is None:
 
             def remake() -> None:
@@ -191,7 +187,7 @@ class Dataset:
             STORE.once(self.id, ("remade", piece), remake, task)
         if (chunks := STORE.piece(self.id, piece)) is None:
             raise transport.Lost(self.id)
-        return frames_of(chunks, names, portion)
+        return chunks
 
 
 @dataclass(frozen=True)
@@ -208,13 +204,4 @@ class Stored:
         return dataset.frames(pieces, names, self.portion, task)
 
     def batches(self, task: Task, needed: Names) -> Batches:
-        """Small chunks come together, as many as the dataset's mean width says will fit."""
-        enough = task.budget.batch / 4 / (task.datasets[self.dataset].width + 8)
-        waiting, rows = list[pl.DataFrame](), 0
-        for frame in self.frames(task, sorted(needed)):
-            waiting.append(frame)
-            if (rows := rows + frame.height) >= enough:
-                whole, waiting, rows = contiguous(waiting), [], 0
-                yield Rows.of(whole)
-        if waiting:
-            yield Rows.of(contiguous(waiting))
+        return (Rows.of(frame.rechunk()) for frame in self.frames(task, sorted(needed)))

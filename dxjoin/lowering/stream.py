@@ -8,11 +8,11 @@ from dxjoin.expr.tree import Column, Expr
 from dxjoin.io.source import Selection, Source
 from dxjoin.kernels.partition import Ordering
 from dxjoin.lowering.buckets import ROW_BYTES, Ranges
+from dxjoin.lowering.chunks import Portion
 from dxjoin.lowering.filtering import ApplyFilter, RowFilter
 from dxjoin.lowering.parts import Nothing, Read, narrowed
 from dxjoin.lowering.stage import Dataset, Names, Part, Step, Stored
 from dxjoin.lowering.steps import Count, Filter, Project
-from dxjoin.lowering.store import Portion
 
 Placed = list[tuple[Part, str | None]]
 """Parts, each with the worker where it had best run."""

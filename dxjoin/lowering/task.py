@@ -36,6 +36,8 @@ class Settings:
     scratch_directory: str | None
     analyze: bool
     polars_version: str
+    depth: int
+    """Of the plan."""
 
 
 class Tally(dict[tuple[int, str], Any]):

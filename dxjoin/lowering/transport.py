@@ -13,7 +13,8 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from dxjoin.lowering.store import STORE, Portion, to_batch, to_frame
+from dxjoin.lowering.chunks import Chunk, Portion, slices, to_batch
+from dxjoin.lowering.store import STORE
 from dxjoin.lowering.task import ACTIVITY, QUERY, Task
 
 LEASE = "dxjoin_lease-"
@@ -59,7 +60,7 @@ def fetch(
             "names": names,
             "portion": (portion.buckets, portion.share, portion.shares),
             "cursor": cursor,
-            "limit": task.budget.batch,
+            "limit": task.budget.batch // 2,
         }
         asking = _ask(worker, home, request)
         reply = asyncio.run_coroutine_threadsafe(asking, worker.loop.asyncio_loop).result()
@@ -72,7 +73,7 @@ def fetch(
         elif reply["rows"]:
             data = pa.py_buffer(reply["data"])
             task.tally.add(QUERY, "bytes_sent", data.size)
-            yield to_frame(pa.ipc.open_stream(data).read_all())
+            yield pl.DataFrame(pa.ipc.open_stream(data).read_all())
 
 
 async def _ask(worker: Any, home: str, request: dict[str, Any]) -> Any:
@@ -102,21 +103,21 @@ def _reply(
 ) -> Any:
     from distributed.protocol import to_serialize
 
-    batches: list[pa.RecordBatch] = []
+    chosen, size = list[Chunk](), 0.0
     position, skipped = cursor
-    rows = size = 0
     while position < len(pieces) and size < limit:
         if (chunks := STORE.piece(dataset, pieces[position])) is None:
             return None
         if skipped == len(chunks):
             position, skipped = position + 1, 0
             continue
-        if (data := chunks[skipped].read(names, portion)) is not None:
-            rows += len(data)
-            if names:
-                batches.append(to_batch(data))
-                size += batches[-1].nbytes
+        if own := chunks[skipped].size(portion):
+            chosen.append(chunks[skipped])
+            size += own
         skipped += 1
+    parts = list(slices(chosen, names, portion))
+    rows = sum(map(len, parts))
+    batches = [to_batch(p) if isinstance(p, pl.DataFrame) else p for p in parts if names]
     cursor = (position, skipped) if position < len(pieces) else None
     reply: dict[str, Any] = {"cursor": cursor, "rows": rows}
     if batches:

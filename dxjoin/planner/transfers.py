@@ -136,10 +136,11 @@ class Reduction:
         return kept[::-1]
 
     def _cost(self, step: _Step) -> float:
-        model = self._model
+        model, keys = self._model, self._estimator.link(step.edge).source
         return model.seconds(
             Work(
                 stages=1,
+                held_bytes=4 * step.source_rows * keys.profile.width(keys.columns) / model.threads,
                 sent_bytes=step.source_rows * FILTER_BYTES_PER_KEY * model.remote_share * 2,
                 filtered_rows=(2 * step.source_rows + step.target_rows) / model.threads,
             )
@@ -155,6 +156,7 @@ class Reduction:
         rows = size.rows * max(profile.work / max(profile.unfiltered, 1), 1)
         neighbours = [t for t in range(len(self._widths)) if estimator.shared(t, target)]
         pairs = max(estimator.rows(1 << t | 1 << target) for t in neighbours)
+        pairs *= size.rows / max(profile.rows, 1)
         # A large table that streams past a small one is never held, split or sent.
         streams = partner.table_bytes < min(size.table_bytes, CACHE_BYTES)
         moved = 0 if streams else size.bytes
@@ -164,7 +166,8 @@ class Reduction:
                 split_bytes=moved / model.threads,
                 sent_bytes=moved * model.remote_share / model.workers,
                 hashed_rows=2 * rows / model.threads,
-                missed_rows=0 if streams else rows / model.threads,
-                output_rows=pairs * size.rows / max(profile.rows, 1) / model.threads,
+                # Rows that a join multiplies to are then held or probed in their turn.
+                missed_rows=((0 if streams else rows) + max(pairs - size.rows, 0)) / model.threads,
+                output_rows=pairs / model.threads,
             )
         )

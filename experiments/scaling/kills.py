@@ -5,7 +5,6 @@ import random
 from dataclasses import dataclass
 from typing import Any
 
-import dask.config
 import psutil
 
 import generators
@@ -45,9 +44,7 @@ def survive(dataset: generators.Joins, count: int, trial: Trial) -> dict[str, An
         "shuffle on disk": query.options(method="shuffle", memory_limit=input_bytes(dataset) // 2),
     }
     found: dict[str, list[str]] = {"plans": [], "stages": [], "outcomes": []}
-    # A LocalCluster gives a worker up for good if it is down again 15 s after it first died.
-    patient = {"distributed.deploy.lost-worker-timeout": "1h"}
-    with dask.config.set(patient), execution.local_cluster(WORKERS) as client:
+    with execution.local_cluster(WORKERS) as client:
         targets = [(name, stage) for name, plan in plans.items() for stage in _stages(plan, trial)]
         rng.shuffle(targets)
         for number in range(count):

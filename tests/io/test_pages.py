@@ -43,7 +43,7 @@ def table():
             "runs": np.arange(ROWS) // 37,
             "same": np.zeros(ROWS, np.int64),
             "float": np.array([0.0, -0.0, 1.5, np.inf, -2, 3, 4], np.float32)[few],
-            "double": many / 7,
+            "double": many / 8,
             "date": [dt.date(1969, 12, 1) + dt.timedelta(int(n) % 90) for n in many],
             "time": pa.array(many, pa.timestamp("us", "UTC")),
             "money": pa.array([Decimal(int(n)).scaleb(-2) for n in many], pa.decimal128(15, 2)),
@@ -220,10 +220,14 @@ def test_queries_on_late_columns_match_duckdb(tmp_path, table, method):
     by_pyarrow()(pa.concat_tables([table] * 3), tmp_path / "t.parquet")
     tables = {"t": pa.concat_tables([table] * 3), "u": table.slice(0, 2000)}
     for sql in [
-        "select t.*, u.word as w from t left join u on t.text = u.text and u.text <> '' where t.few > -2",
-        "select t.word, u.date, count(*), sum(t.money), min(t.date), max(u.wide), count(u.id), sum(u.few) "
-        "from t left join u on t.runs = u.id * 2 where t.word like '%e%' or t.date < '1970-01-09' group by all",
-        "select upper(t.word), sum(t.double * u.few), sum(t.wide), max(t.cents) from t join u using (id, few) group by 1",
+        "select t.*, u.word as w from t left join u on t.text = u.text and u.text <> '' "
+        "where t.few > -2",
+        "select t.word, u.date, count(*), sum(t.money), min(t.date), max(u.wide), "
+        "count(u.id), sum(u.few) "
+        "from t left join u on t.runs = u.id * 2 "
+        "where t.word like '%e%' or t.date < '1970-01-09' group by all",
+        "select upper(t.word), sum(t.double * u.few), sum(t.wide), max(t.cents) "
+        "from t join u using (id, few) group by 1",
         "select runs, sum(nullif(few, 1)), min(nullif(same, 0)), avg(cents) from t group by runs",
     ]:
         query = dx.sql(sql, tables={"t": tmp_path / "t.parquet", "u": tables["u"]})

@@ -1,0 +1,144 @@
+"""Chunks: batches in bucket order, in memory or in a scratch file, and reading buckets from them.
+
+Scratch files have no name, so only this process can open them, and they vanish with it however it
+ends.
+"""
+
+import mmap
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import IO, Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from dxjoin.errors import OutputError
+from dxjoin.kernels.frames import stack
+from dxjoin.kernels.text import to_plain_arrow
+from dxjoin.lowering.task import QUERY, Task
+
+
+@dataclass(frozen=True)
+class Portion:
+    """Some rows of every chunk: a range of buckets, and one of `shares` equal parts of that."""
+
+    buckets: tuple[int, int] | None = None
+    share: int = 0
+    shares: int = 1
+
+    def of(self, starts: np.ndarray) -> tuple[int, int]:
+        """The first row, and the number of rows."""
+        first, last = self.buckets or (0, len(starts) - 1)
+        start, rows = int(starts[first]), int(starts[last]) - int(starts[first])
+        skipped = rows * self.share // self.shares
+        return start + skipped, rows * (self.share + 1) // self.shares - skipped
+
+
+class ScratchFile:
+    def __init__(self, directory: str | None) -> None:
+        self._directory = directory or tempfile.gettempdir()
+        self._lock = threading.Lock()
+        self._file: IO[bytes] | None = None
+        self._mapped: mmap.mmap | None = None
+        self._batches: dict[int, pa.RecordBatch] = {}
+
+    def append(self, batch: pa.RecordBatch) -> range:
+        """Write the batch as an Arrow stream, and say where it is."""
+        try:
+            with self._lock:
+                self._file = self._file or tempfile.TemporaryFile(dir=self._directory)  # noqa: SIM115
+                start = self._file.seek(0, 2)
+                with pa.ipc.new_stream(self._file, batch.schema) as writer:
+                    writer.write_batch(batch)
+                self._file.flush()
+                return range(start, self._file.tell())
+        except OSError as error:
+            raise OutputError(
+                f"Cannot write scratch data in {self._directory}: {error.strerror or error}. "
+                "Free some space there, or set scratch_directory to another folder."
+            ) from None
+
+    def batch(self, place: range) -> pa.RecordBatch:
+        """The batch, mapped: only the pages that are then used are read."""
+        if (batch := self._batches.get(place.start)) is None:
+            with self._lock:
+                assert self._file is not None
+                if self._mapped is None or len(self._mapped) < place.stop:
+                    self._mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+                    self._batches = {}
+                stream = pa.py_buffer(self._mapped).slice(place.start, len(place))
+                batch = self._batches[place.start] = pa.ipc.open_stream(stream).read_next_batch()
+        return batch
+
+    def release_pages(self) -> None:
+        """Mapped pages count as this process's memory, for Dask's limits too, until let go."""
+        if self._mapped is not None and hasattr(mmap, "MADV_DONTNEED"):
+            self._mapped.madvise(mmap.MADV_DONTNEED)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """`starts` has each bucket's first row, and then the height."""
+
+    starts: np.ndarray
+    bytes: int
+    data: pl.DataFrame | tuple[ScratchFile, range]
+
+    def spilled(self, file: ScratchFile, task: Task) -> "Chunk":
+        assert isinstance(self.data, pl.DataFrame)
+        if not self.data.width:
+            return self
+        place = file.append(to_batch(self.data))
+        task.tally.add(QUERY, "bytes_spilled", len(place))
+        return replace(self, data=(file, place))
+
+    def size(self, portion: Portion) -> float:
+        """About how many bytes the portion has."""
+        return portion.of(self.starts)[1] * (self.bytes / int(self.starts[-1]) + 8)
+
+
+def to_batch(frame: pl.DataFrame) -> pa.RecordBatch:
+    """Plain Arrow, whose slices, unlike those of string views, carry only their own text."""
+    return pa.RecordBatch.from_arrays([*map(to_plain_arrow, frame.get_columns())], frame.columns)
+
+
+def frames_of(
+    chunks: Iterable[Chunk], names: list[str], portion: Portion, limit: float
+) -> Iterator[pl.DataFrame]:
+    """The portion of the chunks, in order, put together until a frame has `limit` bytes."""
+    run, size = list[Chunk](), 0.0
+    for chunk in chunks:
+        if own := chunk.size(portion):
+            run.append(chunk)
+            if (size := size + own) >= limit:
+                yield stack([pl.DataFrame(part) for part in slices(run, names, portion)])
+                run, size = [], 0.0
+    if run:
+        yield stack([pl.DataFrame(part) for part in slices(run, names, portion)])
+
+
+def slices(
+    chunks: list[Chunk], names: list[str], portion: Portion
+) -> Iterator[pl.DataFrame | pa.RecordBatch]:
+    """One frame for each run of chunks in memory, and one copied batch for each run on disk.
+
+    A reader meets every chunk, so the work for each must be next to nothing.
+    """
+    if not names:
+        yield pl.DataFrame(height=sum(portion.of(chunk.starts)[1] for chunk in chunks))
+        return
+    for in_memory, run in groupby(chunks, lambda chunk: isinstance(chunk.data, pl.DataFrame)):
+        places: list[tuple[Any, tuple[int, int]]] = [(c.data, portion.of(c.starts)) for c in run]
+        if in_memory:
+            frame = stack([data.slice(*rows) for data, rows in places])
+            yield pl.DataFrame([frame.get_column(name) for name in names])
+        else:
+            mapped = [file.batch(at).slice(*rows).select(names) for (file, at), rows in places]
+            copied = pa.concat_batches(mapped)
+            for file in {file for (file, _), _ in places}:
+                file.release_pages()
+            yield copied
