@@ -30,7 +30,7 @@ def cases(given: Namespace) -> list[Case]:
     ]
     defaults: dict[str, list[Any]] = {
         "rows": [200_000 if given.quick else 10_000_000],
-        "skew": [0, 1.2] if given.quick else [0, 0.8, 1.2],
+        "skew": [0, 1.2],
         "key_type": ["integer"],
     }
     found = []
@@ -53,7 +53,7 @@ def _group_counts(rows: int, quick: bool) -> list[int]:
     return sorted({min(10, rows), *(max(1, rows // divisor) for divisor in divisors)})
 
 
-EXPERIMENT = Experiment("aggregation", __doc__, cases, flags, repeats=5, patience=6)
+EXPERIMENT = Experiment("aggregation", __doc__, cases, flags, repeats=5, patience=3)
 
 if __name__ == "__main__":
     command.main(EXPERIMENT)

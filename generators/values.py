@@ -31,6 +31,8 @@ def scramble(numbers: np.ndarray, key: np.uint64, bits: int = 64) -> np.ndarray:
         if bits < 64:
             words &= mask
         words ^= words >> shift
+        # Added only once, the key would make every order a rotation of the same one.
+        words ^= (key >> np.uint64(32) | key << np.uint64(32)) & mask
     return words
 
 

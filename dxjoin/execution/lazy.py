@@ -31,7 +31,7 @@ def as_dask_frame(
     ).keys()
     name = keys[0][0]
     shared = f"dxjoin_stage-{name.rpartition('-')[2]}"
-    graph: dict[Any, Any] = {shared: DataNode(shared, stage)}
+    graph: dict[Any, Any] = {shared: DataNode(shared, _Named(shared, stage))}
     needs: list[Any] = [TaskRef(shared)]
     if isinstance(stages.runner, OnCluster) and stream.datasets:
         # The workers keep the earlier stages' rows while anything depends on the lease.
@@ -42,13 +42,27 @@ def as_dask_frame(
 
 
 @dataclass(frozen=True)
+class _Named:
+    """Dask would otherwise pickle the stage, with any frames in it, just to name the result."""
+
+    name: str
+    stage: Stage
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
 class _Partition:
     part: Part
     index: int
 
-    def __call__(self, stage: Stage, lease: object = None) -> Any:
+    def __dask_tokenize__(self) -> int:
+        return self.index
+
+    def __call__(self, shared: _Named, lease: object = None) -> Any:
         try:
-            return stage.run(self.part, self.index).value
+            return shared.stage.run(self.part, self.index).value
         except transport.Lost:
             from distributed import Reschedule
 

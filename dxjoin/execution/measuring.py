@@ -18,10 +18,11 @@ from dxjoin.lowering.stage import Dataset
 from dxjoin.lowering.stream import Stream
 from dxjoin.plan.logical import Scan
 
-_LEAST_ROWS = 32_768
+_LEAST_ROWS = 16_384
 _LARGEST_TABLE_SAMPLED_IN_PROPORTION = 5_000_000
-_LEAST_READ_BYTES = 16 * 2**20
+_LEAST_READ_BYTES = 12 * 2**20
 _SPARE_FOR_FILTERS = 4
+_FEW_BLOCKS = 4
 _READ_SHARE = 0.003
 """Key columns are read whole, smallest first, up to this share of what the query reads."""
 
@@ -63,7 +64,12 @@ class Measurer:
                 selection = narrowed(selection_of(scan), frozenset(names))
                 read = [column for column in scan.columns if column.id in selection.columns]
                 cost = profiles[scan].work * profiles[scan].width(read)
-                whole = cost <= allowance
+                # Runs from a file of so few row groups would decode each of them anyway.
+                few = (
+                    self._inputs.source(scan).blocks() <= _FEW_BLOCKS
+                    and cost <= 4 * _LEAST_READ_BYTES
+                )
+                whole = cost <= allowance or few
                 allowance -= cost * whole
                 key = next((key.id for key in keys if key.id in names), None)
                 requests[scan] = self._request(scan, selection, names, key, whole)

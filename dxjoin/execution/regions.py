@@ -13,7 +13,8 @@ from dxjoin.plan.physical import HashJoin, Node, Problem, Region, Transfer, join
 
 _SURPRISE = 3
 """A result this many times larger or smaller than expected."""
-_NEGLIGIBLE_ROWS = 20_000
+_NEGLIGIBLE_ROWS = 40_000
+"""For each table: joining so many takes about as long as planning for it."""
 _NEGLIGIBLE_SHARE = 0.02
 """A difference below this share of the rows read would not repay planning again."""
 
@@ -64,7 +65,9 @@ class RegionRun:
         )
         most = max(expected, node.rows) if pending else expected
         work = sum(self._results.profile(own).work for own in self.region.problem.inputs)
-        slack = options.partition_rows or max(_NEGLIGIBLE_ROWS, work * _NEGLIGIBLE_SHARE)
+        slack = options.partition_rows or max(
+            _NEGLIGIBLE_ROWS * len(self.region.kept), work * _NEGLIGIBLE_SHARE
+        )
         if not (expected - slack) / _SURPRISE <= dataset.rows <= most * _SURPRISE + slack:
             raise _Surprise
 

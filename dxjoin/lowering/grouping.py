@@ -22,6 +22,7 @@ from dxjoin.lowering.stage import Names
 from dxjoin.lowering.task import Batches, Task
 
 _HOT_SHARE = 0.02
+_CHECKED_ROWS = 16_384
 _SPILL_BUCKETS = 1024
 _WORKING_COPIES = 4
 """Grouping a frame takes about this many times its size."""
@@ -45,8 +46,9 @@ class Partial:
         hashing = self.mode != "sort" or not aggregation.keys
         states: list[pl.DataFrame] = []
         unchecked = 0
+        others = set(aggregation.inputs) - set(aggregation.keys)
         for batch in batches:
-            rows = batch.read(aggregation.keys).beside(batch)
+            rows = batch.read(aggregation.keys).beside(batch.only(others))
             unchecked += rows.height
             if hashing and self.mode == "adaptive" and unchecked >= self.check_rows:
                 hashing, unchecked = self._reduces(rows), 0
@@ -63,13 +65,13 @@ class Partial:
             yield self._merged(states)
 
     def _reduces(self, rows: Rows) -> bool:
-        """Whether the batch has few enough groups, as its first `check_rows` rows suggest.
+        """Whether the batch has few enough groups, as its first rows suggest.
 
         Few keys repeat early in a batch even if all do by its end, so the count is projected.
         """
         if not self.aggregation.keys:
             return True
-        head = rows.slice(0, self.check_rows)
+        head = rows.slice(0, _CHECKED_ROWS)
         words = KeyColumns.grouping(self.aggregation.keys).encode(head).values
         index = WordIndex(words)
         if index.distinct <= self.threshold * head.height:

@@ -17,7 +17,7 @@ from dxjoin.planner.ordering import order_joins
 from dxjoin.planner.transfers import Reduction
 from dxjoin.scheduler import Graph, Tree, members, tables_of
 
-_LEAST_SAMPLE_VISITS = 4_000_000
+_LEAST_SAMPLE_VISITS = 2_000_000
 
 
 class RegionPlanner:
@@ -47,7 +47,7 @@ class RegionPlanner:
             self._inputs,
             problem.classes,
             [tables for _, tables in self._predicates],
-            budget=float("inf") if exact else max(_LEAST_SAMPLE_VISITS, self._work / 2),
+            budget=float("inf") if exact else max(_LEAST_SAMPLE_VISITS, self._work / 8),
             study=options.estimates == "study",
             known=self._given,
             count=(lambda tables: count(problem, tables)) if exact else None,

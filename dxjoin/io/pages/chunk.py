@@ -1,5 +1,6 @@
 """Chooses how one column of a row group is stored: as values, or as a dictionary and indices."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -22,6 +23,7 @@ from dxjoin.kernels.rows import (
 from dxjoin.kernels.text import Text
 
 _SAMPLE_ROWS = 2048
+_GROUPS_PER_LOOK = 8
 _WORTH_A_DICTIONARY = 0.6
 """Distinct values, as a share of the rows."""
 
@@ -36,12 +38,22 @@ class Prepared:
 
 
 class Preparer:
-    """Prepares one row group's columns. Those from one table share their row numbers."""
+    """Prepares a file's columns. Those from one table share their row numbers."""
 
     def __init__(self) -> None:
         self._used: dict[int, tuple[np.ndarray, np.ndarray | None, np.ndarray]] = {}
+        self._repeating: dict[int, bool] = {}
+        self._groups = 0
 
-    def prepare(self, encoded: Encoded, dtype: pl.DataType) -> Prepared:
+    def group(self, columns: Sequence[tuple[Encoded, pl.DataType]]) -> list[Prepared]:
+        if self._groups % _GROUPS_PER_LOOK == 0:
+            self._repeating.clear()
+        self._groups += 1
+        prepared = [self._prepare(position, *column) for position, column in enumerate(columns)]
+        self._used.clear()
+        return prepared
+
+    def _prepare(self, position: int, encoded: Encoded, dtype: pl.DataType) -> Prepared:
         values, numbers = encoded
         valid = None
         if values.has_nulls():
@@ -56,8 +68,10 @@ class Preparer:
         values = values.to_physical().cast(dtype).rechunk()
         if dtype == pl.Boolean or not len(values):
             return Prepared(gather(values, codes), None, valid)
+        if position not in self._repeating:
+            self._repeating[position] = _repeats(values)
         # A dictionary of text must not repeat itself: pyarrow would misread it as categories.
-        if (codes is not None and dtype == pl.String) or _repeats(values):
+        if (codes is not None and dtype == pl.String) or self._repeating[position]:
             firsts, merged = _deduplicated(values)
             if codes is not None or len(firsts) <= _WORTH_A_DICTIONARY * len(values):
                 values, codes = (

@@ -55,6 +55,7 @@ class PageWriter:
         self._leaves = self._footer[_SCHEMA][1][1][1:]
         self._stream, self._compression = stream, compression
         self._groups: list[thrift.Struct] = []
+        self._preparer = Preparer()
         self._rows = self.size = 0
         self._write(_MAGIC)
 
@@ -71,11 +72,10 @@ class PageWriter:
         self._write(footer + len(footer).to_bytes(4, "little") + _MAGIC)
 
     def _group(self, rows: Rows, names: Sequence[str]) -> None:
-        preparer = Preparer()
-        columns = [
-            preparer.prepare(rows.encoded(name), _PHYSICAL[leaf[1][1]])
-            for name, leaf in zip(names, self._leaves, strict=True)
-        ]
+        pairs = zip(names, self._leaves, strict=True)
+        columns = self._preparer.group(
+            [(rows.encoded(n), _PHYSICAL[leaf[1][1]]) for n, leaf in pairs]
+        )
         if rows.height > 1 and any(map(_too_much_text, columns)):
             self._group(rows.slice(0, rows.height // 2), names)
             self._group(rows.slice(rows.height // 2, rows.height), names)
