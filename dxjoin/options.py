@@ -30,7 +30,7 @@ class Options:
     broadcast_limit: int | None = None
     sample_fraction: float = 0.01
     seed: int = 0
-    partition_size: int = 64 * 2**20
+    partition_size: int | None = None
     partition_rows: int | None = None
     buckets: int | None = None
     aggregation: str = "adaptive"

@@ -10,6 +10,7 @@ import pyarrow as pa
 from dxjoin.cost.model import Size, Work
 from dxjoin.execution import constants
 from dxjoin.execution.executor import Executor
+from dxjoin.execution.outline import Outline
 from dxjoin.execution.run import attempted
 from dxjoin.execution.runners import current_runner, map_tasks
 from dxjoin.expr.tree import Column
@@ -114,7 +115,7 @@ def _trial(
 
     forced = Options(method=method, order="naive", broadcast_limit=2**30, seed=options.seed)
     forced = replace(forced, calibration_file=options.calibration_file)
-    runs = [attempted(measure, forced, sampling=False) for _ in range(_REPEATS)]
+    runs = [attempted(measure, forced, Outline(sampled=False)) for _ in range(_REPEATS)]
     return min(runs, key=lambda trial: trial.seconds)
 
 

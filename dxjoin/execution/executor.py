@@ -28,10 +28,10 @@ from dxjoin.planner.planner import Planner
 
 
 class Executor:
-    def __init__(self, stages: StageRunner, sampling: bool) -> None:
+    def __init__(self, stages: StageRunner) -> None:
         self.stages = stages
         self.inputs = Inputs(stages)
-        self.measurer = Measurer(stages, self.inputs, sampling)
+        self.measurer = Measurer(stages, self.inputs)
         self.as_run: dict[int, Node] = {}
         self.planning_seconds = 0.0
         self._planner = Planner(stages.options, stages.model, self.measurer, self._count)
@@ -193,7 +193,7 @@ class Executor:
         """Run a plan, on its own terms, for `estimates="exact"`."""
         options = replace(self.stages.options, estimates="sample", order="auto", method="auto")
         nested = Executor(
-            StageRunner(self.stages.runner, options, False, False, self.stages.settings.depth), True
+            StageRunner(self.stages.runner, options, False, False, self.stages.outline)
         )
         plan = nested.plan(node)
         nested.stages.run(f"count_{plan.label}", nested.stream(plan), Discard())

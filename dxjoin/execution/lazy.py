@@ -33,7 +33,7 @@ def as_dask_frame(
     shared = f"dxjoin_stage-{name.rpartition('-')[2]}"
     graph: dict[Any, Any] = {shared: DataNode(shared, _Named(shared, stage))}
     needs: list[Any] = [TaskRef(shared)]
-    if isinstance(stages.runner, OnCluster) and stream.datasets:
+    if isinstance(stages.runner, OnCluster):
         # The workers keep the earlier stages' rows while anything depends on the lease.
         needs.append(stages.runner.leased())
     for index, (key, part) in enumerate(zip(keys, parts, strict=True)):

@@ -43,9 +43,8 @@ class _Request:
 
 
 class Measurer:
-    def __init__(self, stages: StageRunner, inputs: Inputs, sampling: bool) -> None:
-        """Without `sampling`, as when no decision depends on it, only footers are read."""
-        self._stages, self._inputs, self._sampling = stages, inputs, sampling
+    def __init__(self, stages: StageRunner, inputs: Inputs) -> None:
+        self._stages, self._inputs, self._sampling = stages, inputs, stages.outline.sampled
 
     def __call__(
         self, scans: list[Scan], wanted: set[Column], keys: list[Column]

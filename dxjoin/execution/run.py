@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from dxjoin.errors import ClusterError, QueryError
+from dxjoin.errors import ClusterError
 from dxjoin.execution.executor import Executor
 from dxjoin.execution.lazy import as_dask_frame
+from dxjoin.execution.outline import Outline
 from dxjoin.execution.runners import current_runner
 from dxjoin.execution.stages import StageRunner
 from dxjoin.io.source import Sink
@@ -21,14 +22,12 @@ from dxjoin.lowering.task import QUERY
 from dxjoin.lowering.transport import Lost
 from dxjoin.options import Options
 from dxjoin.plan.explain import Explainer, Plan
-from dxjoin.plan.logical import Join, JoinGraph, Node, Project, Shared
+from dxjoin.plan.logical import Node, Project
 from dxjoin.plan.rewrites import rewrite
-from dxjoin.plan.traverse import children, walk
 
 T = TypeVar("T")
 
 _ATTEMPTS = 8
-_MOST_LEVELS = 1500
 _KEPT_LOSING = (
     "Workers were lost while they held this query's rows. Check their logs: if they ran out of "
     "memory, set a lower memory_limit."
@@ -88,7 +87,7 @@ def explain(node: Node, options: Options, analyze: bool) -> Plan:
     def describe(executor: Executor) -> Plan:
         return Explainer({}, {}, analyze=False).plan(executor.plan(rewritten))
 
-    return attempted(describe, options, True, _depth(rewritten))
+    return attempted(describe, options, Outline.of(rewritten, explained=True))
 
 
 def lazy(
@@ -101,7 +100,7 @@ def lazy(
         plan = executor.plan(rewritten)
         return as_dask_frame(executor.stages, executor.stream(plan), plan.label, convert, meta)
 
-    return attempted(prepare, options, _joins(rewritten), _depth(rewritten), lazy=True)
+    return attempted(prepare, options, Outline.of(rewritten), lazy=True)
 
 
 def stream(node: Node, options: Options) -> Generator[pl.DataFrame, None, None]:
@@ -111,7 +110,7 @@ def stream(node: Node, options: Options) -> Generator[pl.DataFrame, None, None]:
     def prepare(executor: Executor) -> tuple[StageRunner, Stream]:
         return executor.stages, executor.stream(executor.plan(rewritten))
 
-    stages, last = attempted(prepare, options, _joins(rewritten), _depth(rewritten), keep=True)
+    stages, last = attempted(prepare, options, Outline.of(rewritten), keep=True)
     try:
         # Through the store, since one partition may multiply into more than memory holds.
         for dataset in stages.waves(last.title or "scan", last):
@@ -128,8 +127,7 @@ def stream(node: Node, options: Options) -> Generator[pl.DataFrame, None, None]:
 def attempted(
     work: Callable[[Executor], T],
     options: Options,
-    sampling: bool,
-    depth: int = 1,
+    outline: Outline,
     analyze: bool = False,
     lazy: bool = False,
     keep: bool = False,
@@ -141,9 +139,9 @@ def attempted(
     for _ in range(_ATTEMPTS):
         runner = current_runner()
         try:
-            with room_for(depth):
-                stages = StageRunner(runner, options, analyze, lazy, depth)
-                result = work(Executor(stages, sampling))
+            with room_for(outline.depth):
+                stages = StageRunner(runner, options, analyze, lazy, outline)
+                result = work(Executor(stages))
         except BaseException as error:
             runner.close(failed=True)
             if isinstance(error, Lost):
@@ -188,23 +186,4 @@ def _run(
             tasks=stages.tasks,
         )
 
-    return attempted(run, options, analyze or _joins(rewritten), _depth(rewritten), analyze)
-
-
-def _depth(rewritten: Node) -> int:
-    depths = {rewritten: 1}
-    for part in walk(rewritten):
-        below = (part.plan,) if isinstance(part, Shared) else children(part)
-        step = len(below) if isinstance(part, JoinGraph) else 1
-        depths.update(dict.fromkeys(below, depths[part] + step))
-    if (depth := max(depths.values())) > _MOST_LEVELS:
-        raise QueryError(
-            f"The query is {depth} operators deep, and the limit is {_MOST_LEVELS}. "
-            "Write a part of it to Parquet first."
-        )
-    return depth
-
-
-def _joins(node: Node) -> bool:
-    """Only joins are planned from samples."""
-    return any(isinstance(part, Join | JoinGraph) for part in walk(node))
+    return attempted(run, options, Outline.of(rewritten, analyze), analyze)

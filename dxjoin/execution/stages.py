@@ -14,6 +14,7 @@ import polars as pl
 
 from dxjoin.cost.model import Model
 from dxjoin.execution import constants
+from dxjoin.execution.outline import Outline
 from dxjoin.execution.resources import budget_for
 from dxjoin.execution.runners import Job, Runner
 from dxjoin.lowering.buckets import Ranges, ranges_of
@@ -29,16 +30,21 @@ _BUCKETS = (2**8, 2**14)
 
 class StageRunner:
     def __init__(
-        self, runner: Runner, options: Options, analyze: bool, lazy: bool, depth: int
+        self, runner: Runner, options: Options, analyze: bool, lazy: bool, outline: Outline
     ) -> None:
         """With `lazy`, the last stage will run later, when no one is there to start over."""
-        self.runner, self.options, self.lazy = runner, options, lazy
-        self.budget = budget_for(runner, options)
+        self.runner, self.options, self.lazy, self.outline = runner, options, lazy, outline
+        self.budget = budget_for(runner, options, outline.columns)
         self.model = Model(
             runner.workers, runner.threads, self.budget.broadcast, constants.load(runner, options)
         )
         self.settings = Settings(
-            runner.query, self.budget, options.scratch_directory, analyze, pl.__version__, depth
+            runner.query,
+            self.budget,
+            options.scratch_directory,
+            analyze,
+            pl.__version__,
+            outline.depth,
         )
         self.tally = Tally()
         self.tasks = self.peak_held_bytes = 0
@@ -50,7 +56,9 @@ class StageRunner:
             return max(math.ceil(stream.origin.rows / self.options.partition_rows), 1)
         threads, size = self.runner.threads, stream.origin.bytes
         busy = min(max(size, stream.peak_bytes) // LEAST_TASK_BYTES, 2 * threads)
-        count = int(max(math.ceil(size / self.budget.batch), busy, 1))
+        # Other results are streamed, but a Dask partition is made whole.
+        size = max(size, stream.peak_bytes / 2) if self.lazy else size
+        count = int(min(max(math.ceil(size / self.budget.batch), busy), stream.origin.rows)) or 1
         return count if count < threads else count + -count % threads
 
     def parts(self, stream: Stream, names: Sequence[str]) -> Placed:

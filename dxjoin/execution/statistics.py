@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from dxjoin.execution.executor import Executor
 from dxjoin.execution.inputs import selection_of
+from dxjoin.execution.outline import Outline
 from dxjoin.execution.run import attempted
 from dxjoin.expr.tree import Column
 from dxjoin.io.source import Source
@@ -46,4 +47,4 @@ def statistics(source: Source, keys: Sequence[str], options: Options) -> TableSt
         sampled = profile.sample.frame.height if profile.sample else 0
         return TableStatistics(source.name, size, blocks, round(profile.rows), distinct, sampled)
 
-    return attempted(measure, options, sampling=True)
+    return attempted(measure, options, Outline())

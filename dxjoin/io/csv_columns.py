@@ -47,6 +47,11 @@ class Typing:
         for value in self._cleaned(text.head(_PROBED_ROWS)).drop_nulls():
             if not (candidates := [x for x in candidates if may_spell(x, value)]):
                 return Evidence((), value), None
+        # Whole numbers with no spaces or words among them have no rival, and need no cleaning.
+        first, plain = candidates[0], self.options.null_values is None and not thorough
+        likely = plain and first.type == pa.int64() and not first.option and len(text) and text[0]
+        if likely and (whole := first.read(text)) is not None:
+            return Evidence((first.name,), text[0]), whole
         cleaned = self._cleaned(text)
         if cleaned.null_count() == len(text):
             return Evidence(None, next(iter(self._as_text(text).drop_nulls()[:1]), None)), None

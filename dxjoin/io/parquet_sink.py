@@ -22,7 +22,7 @@ from dxjoin.io.staging import Destination, Stage, staged_files
 from dxjoin.kernels.frames import rebatch
 from dxjoin.kernels.rows import Rows
 
-LEAST_PAGED_ROWS = 2**15
+LEAST_PAGED_ROWS = 2**14
 
 
 class ParquetSink:

@@ -98,7 +98,9 @@ class Stage:
                 f"A worker has Polars {pl.__version__} and the client {settings.polars_version}, "
                 "which may hash keys differently. Install one version everywhere."
             )
-        if worker := transport.current_worker():
+        # A query that was started inside a task has no cluster, though it runs on a worker.
+        worker = transport.current_worker() if settings.query.startswith(transport.LEASE) else None
+        if worker:
             transport.serve(worker)
             scratch = settings.scratch_directory or worker.local_directory
             settings = replace(settings, scratch_directory=scratch)

@@ -163,3 +163,22 @@ def test_the_local_cluster_listens_on_loopback_only_and_a_retired_worker_costs_n
         assert listening() == {"127.0.0.1"}
         assert_right(joined(tables, method="shuffle").to_pandas())
         assert len(client.nthreads()) == 1
+
+
+def test_a_query_runs_inside_a_task(client, tables):
+    def inside(paths):
+        query = dx.scan(paths[0]).join(dx.scan(paths[1]).limit(ROWS), on="k", method="shuffle")
+        return query.to_pandas()
+
+    assert_right(client.submit(inside, tables).result())
+
+
+def test_a_slow_lazy_scan_is_not_taken_for_a_dead_clients(client, tables):
+    def slowly(frames):
+        time.sleep(1.5)
+        return pd.DataFrame({"rows": [sum(map(len, frames))]})
+
+    query = dx.scan(tables[0]).options(partition_rows=ROWS // 4)
+    frame = execution.lazy(query.node, query.settings, slowly, pd.DataFrame({"rows": [0]}))
+    gc.collect()
+    assert frame.compute()["rows"].sum() == ROWS

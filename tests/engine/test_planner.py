@@ -11,7 +11,7 @@ from oracle import assert_matches_duckdb, duck
 
 import dxjoin as dx
 from dxjoin import execution, io
-from dxjoin.execution import measuring
+from dxjoin.execution import calibration, measuring
 from dxjoin.options import Options
 
 RANDOM = np.random.default_rng
@@ -214,3 +214,14 @@ def test_a_stored_calibration_prices_joins(tmp_path):
     file.write_text("{")
     with pytest.raises(dx.InputError, match="calibrate again"):
         query.explain()
+
+
+def test_calibration_is_stored_beside_other_clusters(tmp_path, monkeypatch):
+    monkeypatch.setattr(calibration, "_SHAPES", ((2000, 1000, 1, 1.0), (40_000, 40_000, 2, 0.1)))
+    file = tmp_path / "calibration.json"
+    file.write_text(json.dumps({"format": 1, "constants": {"another": {"stages": 7}}}))
+    report = execution.calibrate(Options(calibration_file=str(file)))
+    stored = json.loads(file.read_text())["constants"]
+    assert stored == {"another": {"stages": 7}, report.shape: report.constants._asdict()}
+    assert [trial.pairs for trial in report.trials[:3]] == [2000] * 3
+    assert report.constants.stages > 0 and "predicted" in str(report)

@@ -1,0 +1,33 @@
+"""What must be known of a plan before it runs."""
+
+from dataclasses import dataclass
+
+from dxjoin.errors import QueryError
+from dxjoin.plan.logical import Join, JoinGraph, Node, Shared
+from dxjoin.plan.traverse import children, walk
+
+_MOST_LEVELS = 1500
+
+
+@dataclass(frozen=True)
+class Outline:
+    depth: int = 1
+    columns: int = 1
+    """The most that any node gives."""
+    sampled: bool = True
+    """Whether to sample the inputs. Only the plan of a join depends on that."""
+
+    @classmethod
+    def of(cls, root: Node, explained: bool = False) -> "Outline":
+        depths = {root: 1}
+        for node in walk(root):
+            below = (node.plan,) if isinstance(node, Shared) else children(node)
+            step = len(below) if isinstance(node, JoinGraph) else 1
+            depths.update(dict.fromkeys(below, depths[node] + step))
+        if (depth := max(depths.values())) > _MOST_LEVELS:
+            raise QueryError(
+                f"The query is {depth} operators deep, and the limit is {_MOST_LEVELS}. "
+                "Write a part of it to Parquet first."
+            )
+        joins = any(isinstance(node, Join | JoinGraph) for node in depths)
+        return cls(depth, max(len(node.columns) for node in depths), explained or joins)
