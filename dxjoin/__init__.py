@@ -20,6 +20,7 @@ That query goes through the folders like this:
 `merging` (`dx.merge`) and `cli` are other ways into step 1.
 """
 
+import copyreg
 import sys
 from importlib import import_module
 from types import ModuleType
@@ -93,3 +94,5 @@ class _Package(ModuleType):
 
 
 sys.modules[__name__].__class__ = _Package
+# So that a function which uses `dx` can be sent to a worker, as with any other module.
+copyreg.dispatch_table[_Package] = lambda package: (import_module, (package.__name__,))

@@ -31,19 +31,22 @@ def scramble(numbers: np.ndarray, key: np.uint64, bits: int = 64) -> np.ndarray:
         if bits < 64:
             words &= mask
         words ^= words >> shift
-        # Added only once, the key would make every order a rotation of the same one.
-        words ^= (key >> np.uint64(32) | key << np.uint64(32)) & mask
     return words
 
 
 def shuffled(start: int, stop: int, total: int, key: np.uint64) -> np.ndarray:
     """Positions start..stop of a random order of range(total), without making the rest."""
     bits = max(1, (total - 1).bit_length())
-    rows = scramble(np.arange(start, stop), key, bits)
+
+    def mapped(numbers: np.ndarray) -> np.ndarray:
+        # After one round, every key's order would be a rotation of the same order.
+        return scramble(scramble(numbers, key, bits), key >> np.uint64(32), bits)
+
+    rows = mapped(np.arange(start, stop))
     # Following the map until it lands below `total` keeps it one-to-one.
     outside = np.flatnonzero(rows >= total)
     while outside.size:
-        rows[outside] = scramble(rows[outside], key, bits)
+        rows[outside] = mapped(rows[outside])
         outside = outside[rows[outside] >= total]
     return rows.astype(np.int64)
 

@@ -46,7 +46,7 @@ class End:
         if not types.fits_int64(self.columns[0].type):
             return 1.0
         words = sample.index(self.keys)[0].words
-        return max(np.count_nonzero((words >= bounds[0]) & (words <= bounds[1])), 0.5) / len(words)
+        return (int(((words >= bounds[0]) & (words <= bounds[1])).sum()) or 0.5) / len(words)
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class Work(NamedTuple):
 
 
 IN_PROCESS = Work(1.5e-3, 0.3e-9, 0, 1.5e-9, 5e-9, 12e-9, 4e-9, 6e-9)
-ON_CLUSTER = IN_PROCESS._replace(stages=25e-3, sent_bytes=3e-9)
+ON_CLUSTER = IN_PROCESS._replace(stages=15e-3, sent_bytes=4.5e-9)
 
 
 @dataclass(frozen=True)

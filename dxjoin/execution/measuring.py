@@ -21,6 +21,8 @@ from dxjoin.plan.logical import Scan
 _LEAST_ROWS = 16_384
 _LARGEST_TABLE_SAMPLED_IN_PROPORTION = 5_000_000
 _LEAST_READ_BYTES = 12 * 2**20
+_LEAST_IN_RUNS = 40_000
+"""Neighbouring rows tell less than rows from all over."""
 _SPARE_FOR_FILTERS = 4
 _FEW_BLOCKS = 4
 _READ_SHARE = 0.003
@@ -127,12 +129,14 @@ class Measurer:
         quota = self._quota(source.rows())
         population = source.rows(selection)
         # A run's block is decoded anyway, so a filter may as well be tried on more of it.
-        read = math.ceil(quota * (_SPARE_FOR_FILTERS if scan.predicate else 1))
+        read = math.ceil(
+            quota * _SPARE_FOR_FILTERS if scan.predicate else max(quota, _LEAST_IN_RUNS)
+        )
         if whole or read >= population:
             splits = source.splits(selection, max(population // stages.runner.threads + 1, 2**17))
             return _Request(selection, splits, population, names, key, quota)
         splits = source.sample(selection, read, stages.options.seed)
-        return _Request(selection, splits, population, names, None, quota)
+        return _Request(selection, splits, population, names, None, max(quota, _LEAST_IN_RUNS))
 
     def _drawn(self, requests: Mapping[Scan, _Request]) -> dict[Scan, list[Draw]]:
         owners, calls = [], list[partial[list[Draw]]]()

@@ -133,7 +133,9 @@ class StageRunner:
     def waves(self, name: str, stream: Stream) -> Iterator[Dataset]:
         """The stream in order, as datasets of a partition for each thread."""
         placed, threads = self.parts(stream, stream.names), self.runner.threads
-        piped = [(Piped(part, stream.steps, n), home) for n, (part, home) in enumerate(placed)]
+        piped: Placed = [
+            (Piped(part, stream.steps, n), home) for n, (part, home) in enumerate(placed)
+        ]
         for first in range(0, len(piped), threads):
             wave = FromParts(piped[first : first + threads])
             yield self.keep(name, replace(stream, origin=wave, steps=()))

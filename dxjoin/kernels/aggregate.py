@@ -39,7 +39,9 @@ class Aggregation:
 
     def partial(self, rows: Rows) -> pl.DataFrame:
         """The state of each group of input rows."""
-        folds = {c.id: (call.function, call.arg and _argument(call)) for c, call in self.calls}
+        folds = {
+            c.id: (call.function, _argument(call) if call.arg else None) for c, call in self.calls
+        }
         if (states := folded(rows, self.keys, folds)) is not None:
             return self._typed(states)
         frame, exprs = rows.frame(self.inputs), []

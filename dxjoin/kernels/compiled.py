@@ -14,9 +14,8 @@ from dxjoin.kernels.memory import touch
 AHEAD = 16
 """How many keys ahead a kernel asks for the cache line that it will need."""
 
-inlined: Callable[[Any], Any] = numba.njit(
-    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+_njit: Any = functools.partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
+inlined: Callable[[Any], Any] = _njit(forceinline=True, no_cpython_wrapper=True)
 
 _lock = threading.Lock()
 _loaders: list[Callable[[], Any]] = []
@@ -33,9 +32,7 @@ def writes(dtype: Any) -> types.Array:
 
 def kernel(*signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        dispatcher = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(
-            function
-        )
+        dispatcher = _njit(cache=True, nogil=True)(function)
 
         @functools.cache
         def load() -> Any:

@@ -15,9 +15,9 @@ from dxjoin.kernels.rows import FEW_ROWS, Rows, flags_of, gather, take
 def where(rows: Rows, predicate: Expr | None) -> Rows:
     """The rows that pass. Each term reads only the rows that the earlier ones left."""
     by_columns: dict[object, list[Expr]] = {}
-    for term in conjuncts(predicate):
+    for part in conjuncts(predicate):
         # A term that can fail must stay after the terms that guard it.
-        by_columns.setdefault(term if expr.can_fail(term) else columns_of(term), []).append(term)
+        by_columns.setdefault(part if expr.can_fail(part) else columns_of(part), []).append(part)
     terms = [conjunction(together) for together in by_columns.values()]
     for term in terms if rows.height > FEW_ROWS else [predicate]:
         if term is not None and rows.height:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 
 SLACK = 64
@@ -75,6 +76,7 @@ def _touch(builder: Any, address: Any) -> None:
     builder.call(function, [_pointer(builder, address), i32(0), i32(3), i32(1)])
 
 
+trailing_zeros: Any = numbers.trailing_zeros
 load8, load32, load64 = _loader(8), _loader(32), _loader(64)
 store8, store32, store64 = _storer(8), _storer(32), _storer(64)
 move: Any = intrinsic(lambda _, to, source, size: _operation(types.void, _move)(to, source, size))

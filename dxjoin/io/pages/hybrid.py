@@ -37,7 +37,8 @@ def _encode(codes: Any, bits: int, out: int) -> int:
             header, to = to, to + 1
             store8(header, 1)
         store8(header, load8(header) + 2)
-        word, filled, at = 0, 0, to
+        word: Any = 0
+        filled, at = 0, to
         for j in range(8):
             word |= np.int64(codes[np.uint64(min(i + j, count - 1))]) << filled
             filled += bits

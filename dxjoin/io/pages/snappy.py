@@ -4,10 +4,19 @@ from typing import Any
 
 import numpy as np
 from numba import int32, int64
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from dxjoin.kernels.compiled import inlined, kernel, reads, writes
-from dxjoin.kernels.memory import buffer, load8, load32, load64, move, store8, store32, store64
+from dxjoin.kernels.memory import (
+    buffer,
+    load8,
+    load32,
+    load64,
+    move,
+    store8,
+    store32,
+    store64,
+    trailing_zeros,
+)
 
 _TABLE_BITS = 13
 
