@@ -11,7 +11,7 @@ from dask.utils import format_bytes
 from dxjoin.expr import show
 from dxjoin.expr.tree import AggregateCall, Column
 from dxjoin.plan import logical
-from dxjoin.plan.physical import HashJoin, Node, Operator, Region
+from dxjoin.plan.physical import HashJoin, Node, Operator, Region, inputs_of
 
 _DROPPED = "dropped by "
 
@@ -134,7 +134,7 @@ class Explainer:
     def _join(self, join: HashJoin) -> Plan:
         counts, choice = self._counts.get(join.id, {}), join.choice
         children = self.plan(join.left), self.plan(join.right)
-        terms = [f"{key.left.name} = {key.right.name}" for key in join.keys]
+        terms = [f"{self._named(k.left, join)} = {self._named(k.right, join)}" for k in join.keys]
         terms += [show(join.condition)] if join.condition else []
         how = "cross" if join.how == "inner" and not terms else join.how
         facts = {"method": choice.method.name, "how": how, "build": choice.build}
@@ -163,6 +163,12 @@ class Explainer:
         detail = how + (f" on {' and '.join(terms)}" if terms else "")
         rows = counts.get("rows")
         return Plan("join", detail, round(join.rows), rows, children, facts, tuple(notes))
+
+    def _named(self, column: Column, node: Node) -> str:
+        """The column, after the table that it comes from."""
+        while below := [own for own in inputs_of(node) if column in own.columns]:
+            node = below[0]
+        return column.name if "." in column.name else f"{node.label}.{column.name}"
 
     def _operator(self, node: Operator) -> Plan:
         counts = self._counts.get(node.id, {})
