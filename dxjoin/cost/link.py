@@ -17,6 +17,7 @@ Weights = np.ndarray | float
 _TRUSTED_HITS = 10
 _HEAVY_IN_SAMPLE = 3
 _PRIOR_PAIRS = 2
+_TELLING_PAIRS = 100
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,25 @@ class End:
 
 
 @dataclass(frozen=True)
+class _Seen:
+    """The pairs that must speak for the target rows whose partners the source's sample hides."""
+
+    unknown: np.ndarray
+    of_source: np.ndarray
+    of_target: np.ndarray
+    pairs: float
+
+    def typical(self, weights: Weights) -> float:
+        """The mean weight of a source row that has a partner, which may be far from any row's."""
+        if not isinstance(weights, np.ndarray):
+            return weights
+        # The fewer rows have a weight, the more pairs it takes to outvote the overall mean.
+        votes = _PRIOR_PAIRS * len(weights) / (int(np.count_nonzero(weights)) or 1)
+        total = float((self.of_source * weights).sum())
+        return (total + votes * mean(weights)) / (self.pairs + votes)
+
+
+@dataclass(frozen=True)
 class _Alignment:
     groups: np.ndarray
     """Each source row's group."""
@@ -57,10 +77,9 @@ class _Alignment:
     """How many rows each source row stands for, or 0 if its key is too rare to say."""
     found: np.ndarray
     """Each target row's group; one past the last if it has none."""
-    unknown: np.ndarray | None
-    """Target rows whose partners the source's sample would not show."""
+    seen: _Seen | None
     fanout: float
-    """The mean number of partners of such a row."""
+    """The mean number of partners of a row whose partners the sample does not show."""
 
 
 class Link:
@@ -79,12 +98,19 @@ class Link:
         average = aligned.fanout if aligned else self._prior
         if at_most_one:
             average = min(average * self.source.distinct / max(self.source.profile.rows, 1), 1)
-        average *= mean(weights)
-        if aligned is None or not aligned.scales.any():
-            return average
-        sums = np.bincount(aligned.groups, aligned.scales * weights, len(aligned.groups) + 1)
-        message = (np.minimum(sums, 1) if at_most_one else sums).take(aligned.found)
-        return message if aligned.unknown is None else np.where(aligned.unknown, average, message)
+        if aligned is None:
+            return average * mean(weights)
+        message: Weights = 0.0
+        if aligned.scales.any():
+            sums = np.bincount(aligned.groups, aligned.scales * weights, len(aligned.groups) + 1)
+            message = (np.minimum(sums, 1) if at_most_one else sums).take(aligned.found)
+        if (seen := aligned.seen) is None:
+            return message
+        average *= seen.typical(weights)
+        if at_most_one or seen.pairs < _TELLING_PAIRS:
+            return message + average * seen.unknown
+        # Credit the rows that were seen to match, so that the next table can tell them apart.
+        return message + seen.of_target * (average * np.count_nonzero(seen.unknown) / seen.pairs)
 
     @cached_property
     def selectivity(self) -> float:
@@ -144,7 +170,9 @@ class Link:
         prior = self._prior * max(rare, 0)
         expected = prior * np.count_nonzero(witnesses) * coverage
         fanout = prior * (pairs[witnesses].sum() + _PRIOR_PAIRS) / (expected + _PRIOR_PAIRS)
-        return _Alignment(groups, scales, found, unknown, float(fanout))
+        of_source = np.bincount(found, witnesses, size + 1).take(groups) * present
+        seen = _Seen(unknown, of_source, pairs * witnesses, float(pairs[witnesses].sum()))
+        return _Alignment(groups, scales, found, seen, float(fanout))
 
 
 def mean(weights: Weights) -> float:

@@ -118,6 +118,9 @@ class Sample:
             self._indexes[keys] = WordIndex(words.values), words.valid
         return self._indexes[keys]
 
+    def is_sorted(self, name: str) -> bool:
+        return self.clustered(name) or self.frame[name].is_sorted()
+
     def clustered(self, name: str) -> bool:
         """Whether runs hold separate ranges of this column, as they do in a sorted file."""
         if name not in self._clustered:

@@ -8,7 +8,7 @@ from functools import partial
 from dxjoin.cost.profile import UNKNOWN_SELECTIVITY, Facts, Profile, fixed_width
 from dxjoin.cost.sample import Draw, Sample, draw
 from dxjoin.execution.inputs import Inputs, selection_of
-from dxjoin.execution.runners import Job
+from dxjoin.execution.runners import InProcess, Job
 from dxjoin.execution.stages import StageRunner
 from dxjoin.expr.tree import Column
 from dxjoin.io.source import Selection, Split, late_rows
@@ -149,7 +149,11 @@ class Measurer:
         drawn: dict[Scan, list[Draw]] = {scan: [] for scan in requests}
         if calls:
             name = "sample_" + "_".join(scan.name for scan in list(requests)[:3])
-            results = self._stages.runner.run(Job(name, calls, self._stages.options.seed))
+            size = sum(split.bytes for request in requests.values() for split in request.splits)
+            remote = any("://" in path for scan in requests for path in scan.source.paths)
+            # Reading a little here takes less time than a round trip to the workers.
+            runner = InProcess() if size < _LEAST_READ_BYTES and not remote else self._stages.runner
+            results = runner.run(Job(name, calls, self._stages.options.seed))
             for scan, draws in zip(owners, results, strict=True):
                 drawn[scan] += draws
         return drawn

@@ -17,7 +17,7 @@ from dxjoin.planner.ordering import order_joins
 from dxjoin.planner.transfers import Reduction
 from dxjoin.scheduler import Graph, Tree, members, tables_of
 
-_LEAST_SAMPLE_VISITS = 2_000_000
+_LEAST_SAMPLE_VISITS = 6_000_000
 
 
 class RegionPlanner:
@@ -43,11 +43,12 @@ class RegionPlanner:
         ]
         self._work = sum(profile.work for profile in self._inputs)
         exact = options.estimates == "exact"
+        thrifty = options.order == "auto" and not exact
         self._estimator = Estimator(
             self._inputs,
             problem.classes,
             [tables for _, tables in self._predicates],
-            budget=float("inf") if exact else max(_LEAST_SAMPLE_VISITS, self._work / 8),
+            budget=max(_LEAST_SAMPLE_VISITS, self._work / 8) if thrifty else float("inf"),
             study=options.estimates == "study",
             known=self._given,
             count=(lambda tables: count(problem, tables)) if exact else None,

@@ -139,7 +139,7 @@ class Reduction:
         model, keys = self._model, self._estimator.link(step.edge).source
         return model.seconds(
             Work(
-                stages=1,
+                stages=2,  # One to hold the source, and one to fill the filter.
                 held_bytes=4 * step.source_rows * keys.profile.width(keys.columns) / model.threads,
                 sent_bytes=step.source_rows * FILTER_BYTES_PER_KEY * model.remote_share * 2,
                 filtered_rows=(2 * step.source_rows + step.target_rows) / model.threads,
@@ -160,9 +160,16 @@ class Reduction:
         # A large table that streams past a small one is never held, split or sent.
         streams = partner.table_bytes < min(size.table_bytes, CACHE_BYTES)
         moved = 0 if streams else size.bytes
+        # Where the target is sorted by an integer key, whole blocks are never read.
+        end = estimator.link(step.edge).target
+        skips = (
+            end.profile.facts[end.columns[0]].bounds
+            and end.sample
+            and end.sample.is_sorted(end.columns[0].id)
+        )
         return model.seconds(
             Work(
-                held_bytes=moved / model.threads,
+                held_bytes=(moved + (4 * size.bytes if skips else 0)) / model.threads,
                 split_bytes=moved / model.threads,
                 sent_bytes=moved * model.remote_share / model.workers,
                 hashed_rows=2 * rows / model.threads,

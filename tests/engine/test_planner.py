@@ -10,6 +10,7 @@ import pytest
 from oracle import assert_matches_duckdb, duck
 
 import dxjoin as dx
+import generators
 from dxjoin import execution, io
 from dxjoin.execution import calibration, measuring
 from dxjoin.options import Options
@@ -138,11 +139,11 @@ def test_a_named_method_and_order_mean_exactly_that(dangling, method):
 
 
 def test_a_filter_skips_row_groups(tmp_path):
-    large = stored(tmp_path, "large", k=np.arange(400_000), v=np.arange(400_000))
+    large = stored(tmp_path, "large", k=np.arange(800_000), v=np.arange(800_000))
     plan = large.join(pa.table({"k": [5, 399_999]}), on="k").explain(analyze=True)
     assert plan.rows == 2
-    assert steps(plan, "scan")[0].facts["rows_skipped"] == 380_000
-    assert plan.facts["unmatched_left"] == 399_998
+    assert steps(plan, "scan")[0].facts["rows_skipped"] == 780_000
+    assert plan.facts["unmatched_left"] == 799_998
 
 
 def test_a_surprise_is_planned_around(dangling):
@@ -225,3 +226,11 @@ def test_calibration_is_stored_beside_other_clusters(tmp_path, monkeypatch):
     assert stored == {"another": {"stages": 7}, report.shape: report.constants._asdict()}
     assert [trial.pairs for trial in report.trials[:3]] == [2000] * 3
     assert report.constants.stages > 0 and "predicted" in str(report)
+
+
+def test_estimates_see_that_the_same_rows_match_on_both_sides(tmp_path):
+    dataset = generators.chain(
+        6, keys=10_000, coincide=[50, 10, 20, 30, 60, 50], key_type="integer"
+    )
+    paths = generators.write(dataset, tmp_path / "tables").paths
+    assert q_error(dx.chain(list(paths.values()))) < 2
