@@ -42,7 +42,7 @@ def cases(given: Namespace) -> list[Case]:
     chosen: list[dict[str, Any]] = [each | _STUDY_KEYS for each, _, _ in published.EXPERIMENT_1]
     if given.quick:
         chosen = [each for each in chosen if each["core_kb"] <= 1000 and each["coincide"] >= 50]
-        large, filtered = [(200_000, 10), (200_000, 100)], [5000, 20_000]
+        large, filtered = [(80_000, 10), (80_000, 100)], [5000]
     else:
         large = [(10**6, 10), (3 * 10**6, 10), (10**7, 1), (10**7, 10), (10**7, 100)]
         filtered = [10**4, 10**5, 10**6]

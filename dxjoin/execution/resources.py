@@ -10,7 +10,7 @@ from dxjoin.options import Options
 
 _LIBRARIES = 300 * 2**20
 """What a process holds once Python, Dask, Polars, Arrow and numba are loaded."""
-_LEAST_BATCH, _USUAL_BATCH, _BATCH_PER_COLUMN = 2**18, 2**26, 2**21
+_LEAST_BATCH, _USUAL_BATCH, _BATCH_PER_COLUMN = 2**18, 2**28, 2**21
 _CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
 
 

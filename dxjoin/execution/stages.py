@@ -25,6 +25,8 @@ from dxjoin.lowering.task import QUERY, Settings, Tally
 from dxjoin.options import Options
 
 LEAST_TASK_BYTES = 2 * 2**20
+_MOST_BUCKET_BYTES = 2**26
+"""A task's buckets are read at random, so they gain from the cache as a scan does not."""
 _BUCKETS = (2**8, 2**14)
 
 
@@ -57,7 +59,7 @@ class StageRunner:
         threads, size = self.runner.threads, stream.origin.bytes
         busy = min(max(size, stream.peak_bytes) // LEAST_TASK_BYTES, 2 * threads)
         # Other results are streamed, but a Dask partition is made whole.
-        size = max(size, stream.peak_bytes / 2) if self.lazy else size
+        size = max(2 * size, stream.peak_bytes) if self.lazy else size
         count = int(min(max(math.ceil(size / self.budget.batch), busy), stream.origin.rows)) or 1
         return count if count < threads else count + -count % threads
 
@@ -73,12 +75,12 @@ class StageRunner:
 
     def bucket_count(self, size: float) -> int:
         """Many more buckets than tasks, which then take as many as their real sizes allow."""
-        wanted = min(max(16 * size / self.budget.batch, _BUCKETS[0]), _BUCKETS[1])
+        wanted = min(max(16 * size / self.task_bytes(math.inf), _BUCKETS[0]), _BUCKETS[1])
         return self.options.buckets or 1 << math.ceil(math.log2(wanted))
 
     def task_bytes(self, total: float) -> float:
         spread = max(total / (2 * self.runner.threads), LEAST_TASK_BYTES)
-        return min(spread, self.budget.batch)
+        return min(spread, self.budget.batch, _MOST_BUCKET_BYTES)
 
     def ranges(self, sizes: np.ndarray) -> Ranges:
         if self.options.buckets:

@@ -14,6 +14,9 @@ from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.kernels.rows import Rows, flags_of, take, true_positions
 
+_MOST_PAIRS = 2**19
+"""In one batch, where rows multiply. More would push their row numbers out of the cache."""
+
 Pairs = Iterator[tuple[np.ndarray | None, np.ndarray]]
 
 
@@ -90,6 +93,7 @@ class Table:
         spec = self.spec
         groups = self._groups(rows)
         limit = max(int(batch_bytes / (self._width + 16 * len(spec.probe.dtypes) + 16)), 1)
+        limit = limit if self._index.unique else min(limit, _MOST_PAIRS)
         decided = spec.condition is None and not self._collided
         matched = groups >= 0 if decided else np.zeros(rows.height, np.bool_)
         kept, build = rows.only(spec.output), self._padded.only(spec.output)

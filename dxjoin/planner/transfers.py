@@ -104,7 +104,8 @@ class Reduction:
                 heard = (step.witnesses for step in self._steps if step.edge[1] == source)
                 witnesses = reduce(or_, heard, 1 << source)
                 steps.append(_Step(edge, passes, share, source_rows, target_rows, witnesses))
-        return sorted(steps, key=lambda step: step.share)
+        # The first filter decodes its columns for every row, so one column goes before several.
+        return sorted(steps, key=lambda step: (len(step.edge[2]), step.share))
 
     def _alive(
         self, table: int, ignoring: int = -1, extra: tuple[frozenset[int], Weights] | None = None
