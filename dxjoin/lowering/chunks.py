@@ -21,6 +21,10 @@ from dxjoin.kernels.frames import stack
 from dxjoin.kernels.text import to_plain_arrow
 from dxjoin.lowering.task import QUERY, Task
 
+_LARGEST_PAGE = 2**21
+_MAPPED_AT_ONCE = 4
+"""Touching one byte of a mapped file may bring in two megabytes around it."""
+
 
 @dataclass(frozen=True)
 class Portion:
@@ -74,10 +78,11 @@ class ScratchFile:
                 batch = self._batches[place.start] = pa.ipc.open_stream(stream).read_next_batch()
         return batch
 
-    def release_pages(self) -> None:
+    def release_pages(self, place: range) -> None:
         """Mapped pages count as this process's memory, for Dask's limits too, until let go."""
         if self._mapped is not None and hasattr(mmap, "MADV_DONTNEED"):
-            self._mapped.madvise(mmap.MADV_DONTNEED)
+            start = place.start - place.start % _LARGEST_PAGE
+            self._mapped.madvise(mmap.MADV_DONTNEED, start, place.stop - start + _LARGEST_PAGE)
 
 
 @dataclass(frozen=True)
@@ -137,8 +142,15 @@ def slices(
             frame = stack([data.slice(*rows) for data, rows in places])
             yield pl.DataFrame([frame.get_column(name) for name in names])
         else:
-            mapped = [file.batch(at).slice(*rows).select(names) for (file, at), rows in places]
-            copied = pa.concat_batches(mapped)
-            for file in {file for (file, _), _ in places}:
-                file.release_pages()
-            yield copied
+            steps = range(0, len(places), _MAPPED_AT_ONCE)
+            copies = [_copied(places[n : n + _MAPPED_AT_ONCE], names) for n in steps]
+            yield copies[0] if len(copies) == 1 else pa.concat_batches(copies)
+
+
+def _copied(places: list[tuple[Any, tuple[int, int]]], names: list[str]) -> pa.RecordBatch:
+    copy = pa.concat_batches(
+        [file.batch(at).slice(*rows).select(names) for (file, at), rows in places]
+    )
+    for (file, at), _ in places:
+        file.release_pages(at)
+    return copy
