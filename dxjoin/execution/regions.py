@@ -6,6 +6,7 @@ from typing import Protocol
 from dxjoin.execution.joining import JoinStages, Results
 from dxjoin.execution.stages import StageRunner
 from dxjoin.expr.tree import columns_of
+from dxjoin.joins import Bloom
 from dxjoin.lowering.stage import Dataset
 from dxjoin.lowering.stream import FromSource, Stream
 from dxjoin.plan.logical import KeyClass
@@ -64,11 +65,14 @@ class RegionRun:
             for t in self.region.transfers
         )
         most = max(expected, node.rows) if pending else expected
+        # A bloom join that sends its own filters is meant to shrink its inputs.
+        blooms = (j for j in joins_of(self.region.root) if isinstance(j.choice.method, Bloom))
+        least = 0 if any(node in (join.left, join.right) for join in blooms) else expected
         work = sum(self._results.profile(own).work for own in self.region.problem.inputs)
         slack = options.partition_rows or max(
             _NEGLIGIBLE_ROWS * len(self.region.kept), work * _NEGLIGIBLE_SHARE
         )
-        if not (expected - slack) / _SURPRISE <= dataset.rows <= most * _SURPRISE + slack:
+        if not (least - slack) / _SURPRISE <= dataset.rows <= most * _SURPRISE + slack:
             raise _Surprise
 
     def _send(self, transfer: Transfer, to_come: tuple[Transfer, ...]) -> None:

@@ -234,3 +234,11 @@ def test_estimates_see_that_the_same_rows_match_on_both_sides(tmp_path):
     )
     paths = generators.write(dataset, tmp_path / "tables").paths
     assert q_error(dx.chain(list(paths.values()))) < 2
+
+
+def test_a_bloom_join_is_not_surprised_by_its_own_filter():
+    keys = RANDOM(0).permutation(600_000)
+    left, right = pa.table({"k": keys, "a": keys}), pa.table({"k": keys + 594_000, "b": keys})
+    query = dx.scan(left).join(right, on="k").options(reduce=False, broadcast_limit="2MB")
+    plan = query.explain(analyze=True)
+    assert (plan.rows, plan.facts["method"], plan.facts.get("replanned")) == (6000, "bloom", None)
