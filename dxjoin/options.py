@@ -34,7 +34,7 @@ class Options:
     partition_rows: int | None = None
     buckets: int | None = None
     aggregation: str = "adaptive"
-    aggregate_threshold: float = 0.5
+    aggregate_threshold: float = 0.7
     aggregate_check_rows: int = 100_000
     scratch_directory: str | None = None
     calibration_file: str | None = None
