@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import click
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -169,8 +171,9 @@ def test_a_closed_pipe_is_quiet():
         assert process.stderr.read() == b""
 
 
+@pytest.mark.parametrize("staged", ["*", "[0-9a-f]" * 32], ids=["planning", "running"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_leaves_nothing_behind(number):
+def test_a_signal_leaves_nothing_behind(number, staged):
     before = set(os.listdir())
     with subprocess.Popen(
         [*COMMAND, *ENDLESS, "-o", "out"],
@@ -179,7 +182,7 @@ def test_a_signal_leaves_nothing_behind(number):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
-            while process.poll() is None and not any(map(os.listdir, set(os.listdir()) - before)):
+            while process.poll() is None and not any(Path().glob(f"*/**/{staged}")):
                 time.sleep(0.02)
             process.send_signal(number)
             assert process.wait(timeout=60) == 128 + number
@@ -187,3 +190,20 @@ def test_a_signal_leaves_nothing_behind(number):
             process.kill()
         assert b"Traceback" not in process.stderr.read()
     assert set(os.listdir()) == before
+
+
+def test_ctrl_c_during_a_finalizer_is_not_lost():
+    class Interrupted:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def work():
+        Interrupted()
+        time.sleep(30)
+
+    program = type(main)(commands=[click.Command("work", callback=work)])
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert CliRunner().invoke(program, ["work"]).exit_code == 128 + signal.SIGINT
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -3,8 +3,10 @@
 import os
 import signal
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -21,6 +23,7 @@ class Program(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # An exception, unlike the default action, lets the engine remove what it has staged.
         previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        hook, sys.unraisablehook = sys.unraisablehook, partial(_resend, sys.unraisablehook)
         try:
             return super().invoke(ctx)
         except DxjoinError as error:
@@ -34,6 +37,16 @@ class Program(click.Group):
             sys.exit(0)
         finally:
             signal.signal(signal.SIGTERM, previous)
+            sys.unraisablehook = hook
+
+
+def _resend(otherwise: Callable[[Any], Any], dropped: Any) -> None:
+    """Python drops the exception of a signal that comes during a finalizer or a C callback."""
+    number = {KeyboardInterrupt: signal.SIGINT, SystemExit: signal.SIGTERM}.get(dropped.exc_type)
+    if number is None:
+        otherwise(dropped)
+    else:
+        threading.Timer(0.01, os.kill, (os.getpid(), number)).start()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import signal
 import sys
 import threading
 import time
@@ -29,6 +30,10 @@ Progress = Callable[[str, int, int], None]
 
 _progress: ContextVar[Progress] = ContextVar("progress", default=lambda *_: None)
 _WORKER_WAIT_SECONDS = 120
+
+# Importing Polars makes waits resume after SIGINT, so Ctrl-C would go unseen until a task ended.
+if sys.platform != "win32":
+    signal.siginterrupt(signal.SIGINT, True)
 
 
 @contextmanager
