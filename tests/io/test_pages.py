@@ -173,6 +173,20 @@ def test_snappy_agrees_with_pyarrow(size, alphabet):
     assert (out[:size] == data).all()
 
 
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 40])
+def test_snappy_blocks_of_unequal_sizes_do_not_touch_their_neighbours(count):
+    random = np.random.default_rng(count)
+    sizes = random.choice([0, 3, 130, 5000, 90_000], count)
+    steps = [random.integers(random.choice([2, 50, 10**6]), size=size) for size in sizes]
+    pages = [x.cumsum().view(np.uint8)[: len(x)].tobytes() for x in steps]
+    packed = [pa.compress(page, "snappy", asbytes=True) for page in pages]
+    stored = np.array([len(page) for page in packed], np.int64)
+    raw, out = np.frombuffer(b"".join(packed) + bytes(64), np.uint8), np.zeros(10**7, np.uint8)
+    starts = raw.ctypes.data + stored.cumsum() - stored, out.ctypes.data + sizes.cumsum() - sizes
+    assert snappy.inflate(np.column_stack([starts[0], stored, starts[1], sizes]))
+    assert out.tobytes() == b"".join(pages).ljust(len(out), b"\0")
+
+
 @pytest.mark.parametrize("compression", ["snappy", "zstd", "gzip", "lz4", "brotli", "none"])
 @pytest.mark.parametrize("picked", [None, "repeats", "few", "spread"])
 def test_what_is_written_reads_back_in_every_library(

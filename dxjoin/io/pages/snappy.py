@@ -37,64 +37,113 @@ def varint(at: Any) -> Any:
 def inflate(blocks: np.ndarray) -> bool:
     """Decode rows of (address, size, address to fill, size to fill), or say that one is damaged.
 
-    Both buffers need `memory.SLACK`, and the blocks must be in the order of their outputs.
+    The input needs `memory.SLACK`.
     """
-    return bool(_inflate(np.ascontiguousarray(blocks).ravel()))
+    return bool(_inflate(np.ascontiguousarray(blocks).ravel(), _COPIES.ctypes.data))
 
 
-@kernel(reads(int64))
-def _inflate(blocks: Any) -> bool:
-    for block in range(0, len(blocks), 4):
-        size, at = varint(blocks[block])
-        end, start = blocks[block] + blocks[block + 1], blocks[block + 2]
-        to, full = start, start + blocks[block + 3]
-        if size != blocks[block + 3]:
-            return False
-        while at < end:
-            tag = load8(at)
-            if tag & 3 == 0:
-                length = (tag >> 2) + 1
-                at += 1
-                if length <= 16 and to <= full:
-                    move(to, at, 16)
-                else:
-                    if length > 60:
-                        extra = length - 60
-                        length = (load32(at) & ((1 << 8 * extra) - 1)) + 1
-                        at += extra
-                    if length > end - at or length > full - to:
-                        return False
-                    move(to, at, length)
-                at += length
-                to += length
-                if at >= end:
-                    break
-                tag = load8(at)
-                if tag & 3 == 0:
-                    continue
-            kind, word = tag & 3, load32(at + 1)
-            short = kind == 1
-            length = ((tag >> 2) & 7) + 4 if short else (tag >> 2) + 1
-            offset = (tag >> 5 << 8) | (word & 255) if short else word & 65535
-            at += kind + 1
-            if kind == 3:
-                offset = word
-                at += 1
-            if np.uint64(offset - 1) >= np.uint64(to - start) or length > full - to:
+def _copy(tag: int) -> tuple[int, int, int, int]:
+    """A tag's length, the mask of its offset's bytes, and its own part of the offset."""
+    if tag & 3 == 1:
+        return (tag >> 2 & 7) + 4, 255, tag >> 5 << 8, 0
+    return ((tag >> 2) + 1, 65535, 0, 0) if tag & 3 == 2 else (1, 0, 0, 0)
+
+
+_COPIES = np.array([_copy(tag) for tag in range(256)], np.uint32)
+
+
+@inlined
+def _common(at: Any, to: Any, start: Any, copies: Any) -> Any:
+    """Decode a short literal, if there is one, and a copy of earlier bytes, or say that it cannot.
+
+    It reads under 32 bytes and writes under 128.
+    """
+    tag, literal, after = load8(at), 0, at
+    if tag & 0xC3 == 0:
+        literal = (tag >> 2) + 1
+        after += literal + 1
+    tag = load8(after)
+    entry = copies + 16 * tag
+    length = load32(entry)
+    source = to + literal - (load32(after + 1) & load32(entry + 4)) - load32(entry + 8)
+    if (source + length > to) | (source < start):
+        return at, to, False
+    # Loaded before the literal is stored, since a load that spans two recent stores must wait.
+    low, high = load64(source), load64(source + 8)
+    move(to, at + 1, 16)
+    to += literal
+    store64(to, low)
+    store64(to + 8, high)
+    if length > 16:
+        move(to + 16, source + 16, 48)
+    return after + (tag & 3) + 1, to + length, True
+
+
+@inlined
+def _any(at: Any, to: Any, start: Any, end: Any, full: Any, copies: Any) -> Any:
+    """Decode one element of any kind. After a damaged one, the address is past the end."""
+    tag, word = load8(at), load32(at + 1)
+    kind, length = tag & 3, (tag >> 2) + 1
+    if kind == 0:
+        extra = max(length - 60, 0)
+        length = (word & (1 << 8 * extra) - 1) + 1 if extra else length
+        at += 1 + extra
+        if length > end - at or length > full - to:
+            return end + 1, to
+        move(to, at, length)
+        return at + length, to + length
+    entry, offset = copies + 16 * tag, word
+    if kind < 3:
+        length, offset = load32(entry), (word & load32(entry + 4)) + load32(entry + 8)
+    if np.uint64(offset - 1) >= np.uint64(to - start) or length > full - to:
+        return end + 1, to
+    stride, done = 8 if offset >= 8 and length + 8 <= full - to else 1, 0
+    while done < length:
+        if stride == 8:
+            store64(to + done, load64(to + done - offset))
+        else:
+            store8(to + done, load8(to + done - offset))
+        done += stride
+    return at + (kind + 1 if kind < 3 else 5), to + length
+
+
+@kernel(reads(int64), int64)
+def _inflate(blocks: Any, copies: int) -> bool:
+    """Each element waits for the one before it, so two blocks are decoded side by side."""
+    at: Any = 0
+    at2: Any = 0
+    to = start = end = full = to2 = start2 = end2 = full2 = block = 0
+    while True:
+        if at2 >= end2:
+            at, to, start, end, full, at2, to2, start2, end2, full2 = (
+                at2, to2, start2, end2, full2, at, to, start, end, full
+            )  # fmt: skip
+        if at >= end:
+            if at != end or to != full:
                 return False
-            if offset >= 8:
-                store64(to, load64(to - offset))
-                done = 8
-                while done < length:
-                    store64(to + done, load64(to + done - offset))
-                    done += 8
-            else:
-                for done in range(length):
-                    store8(to + done, load8(to + done - offset))
-            to += length
-        if at != end or to != full:
-            return False
-    return True
+            if block < len(blocks):
+                size, at = varint(blocks[block])
+                end, start = blocks[block] + blocks[block + 1], blocks[block + 2]
+                to, full, block = start, start + size, block + 4
+                if size != blocks[block - 1]:
+                    return False
+            elif at2 >= end2:
+                return at2 == end2 and to2 == full2
+            else:  # The last block keeps step with itself.
+                at, to, start, end, full = at2, to2, start2, end2, full2
+            if at2 >= end2 and block < len(blocks):
+                continue
+        room, room2 = min(end - at >> 5, full - to >> 7), min(end2 - at2 >> 5, full2 - to2 >> 7)
+        common, common2 = room > 0, room2 > 0
+        for _ in range(min(room, room2)):
+            at, to, common = _common(at, to, start, copies)
+            at2, to2, common2 = _common(at2, to2, start2, copies)
+            if not (common and common2):
+                break
+        if not common and at < end:
+            at, to = _any(at, to, start, end, full, copies)
+        if not common2 and at2 < end2:
+            at2, to2 = _any(at2, to2, start2, end2, full2, copies)
 
 
 def deflate(data: np.ndarray) -> np.ndarray:
