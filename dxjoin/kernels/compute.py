@@ -9,7 +9,7 @@ import polars as pl
 
 from dxjoin import expr
 from dxjoin.expr.tree import Column, Expr, columns_of, conjunction, conjuncts
-from dxjoin.kernels.rows import FEW_ROWS, Rows, flags_of, gather, take
+from dxjoin.kernels.rows import FEW_ROWS, Rows, flags_of, take
 
 
 def where(rows: Rows, predicate: Expr | None) -> Rows:
@@ -46,9 +46,5 @@ def computed(rows: Rows, exprs: Mapping[str, Expr]) -> Rows:
 
 def _inputs(rows: Rows, value: Expr) -> tuple[pl.DataFrame, np.ndarray | None]:
     names = [column.id for column in columns_of(value)]
-    if len(names) != 1 or expr.can_fail(value):
-        return rows.frame(names), None
-    values, codes = rows.encoded(names[0])
-    if 2 * len(values) > rows.height:
-        values, codes = gather(values, codes), None
-    return values.alias(names[0]).to_frame(), codes
+    rows, codes = (rows, None) if expr.can_fail(value) else rows.distinct(names)
+    return rows.frame(names), codes

@@ -34,9 +34,11 @@ class WordIndex:
             self._slots = np.full(high - self._low + 2, -1, np.int32)
             self.distinct = _fill_dense(words, self._low, self._slots, self.groups)
         else:
-            size = 2 * len(words) + 2 * min(len(words), _SPARSE_UP_TO_ROWS)
-            self._slots = np.zeros(2 * size, np.int64)
-            self.distinct = _fill_hashed(words, self._slots, self.groups)
+            for expected in (_about_distinct(words), len(words)):
+                self._slots = _table(expected)
+                if (distinct := _fill_hashed(words, self._slots, self.groups)) >= 0:
+                    break
+            self.distinct = distinct
         self.unique = self.distinct == len(words)
 
     def find(self, words: np.ndarray) -> np.ndarray:
@@ -69,6 +71,31 @@ class WordIndex:
             position = _expand(spans, rows, position, positions, matches)
             remaining -= size
             yield positions, matches
+
+
+def _table(words: int) -> np.ndarray:
+    return np.zeros(4 * (words + min(words, _SPARSE_UP_TO_ROWS)), np.int64)
+
+
+def _about_distinct(words: np.ndarray) -> int:
+    """A table for the distinct words, not for the rows, has fewer pages to clear and to miss."""
+    if len(words) <= 4 * _SPARSE_UP_TO_ROWS:
+        return len(words)
+    some = empty(len(words) // 8, np.int64)
+    if not 0 < (count := _one_in_64(words, some)) < len(some):
+        return len(words)
+    seen = _fill_hashed(some[:count], _table(count), empty(count, np.int32))
+    return int(min(64 * seen + _SPARSE_UP_TO_ROWS // 2, len(words)))
+
+
+@kernel(reads(int64), writes(int64))
+def _one_in_64(words: Any, some: Any) -> int:
+    """The rows of one word in 64, as many as there is room for."""
+    count = 0
+    for i in range(len(words)):
+        some[np.uint64(min(count, len(some) - 1))] = words[i]
+        count += np.uint64(words[i]) * np.uint64(0x2545F4914F6CDD1D) >> np.uint64(58) == _ONE
+    return count
 
 
 @kernel(reads(int64), int64, writes(int32), writes(int32))
@@ -111,6 +138,7 @@ def _slot(slots: Any, word: Any, size: Any) -> Any:
 
 @kernel(reads(int64), writes(int64), writes(int32))
 def _fill_hashed(words: Any, slots: Any, groups: Any) -> int:
+    """It gives the number of distinct words, or -1 if they are too many for the table."""
     size, distinct = len(slots) // 2, 0
     for i in range(len(words)):
         prefetch(slots, _home(words[np.uint64(min(i + AHEAD, len(words) - 1))], size))
@@ -118,6 +146,8 @@ def _fill_hashed(words: Any, slots: Any, groups: Any) -> int:
         if slots[slot + _ONE] == 0:
             slots[slot], slots[slot + _ONE] = words[i], i + 1
             distinct += 1
+            if 4 * distinct > 3 * size:
+                return -1
         groups[i] = slots[slot + _ONE] - 1
     return distinct
 

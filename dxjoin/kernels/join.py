@@ -124,6 +124,7 @@ class Table:
 
     def _groups(self, rows: Rows) -> np.ndarray:
         keys = self.spec.probe.keys
+        rows, codes = rows.distinct(keys.names)
         words = keys.encode(rows)
         groups = self._index.find(words.values)
         if words.valid is not None:
@@ -136,7 +137,7 @@ class Table:
             equal = keys.equal(found, self.spec.build.keys, first)
             if equal is not None:
                 groups[hits[~equal]] = -1
-        return groups
+        return groups if codes is None else take(groups, codes)
 
     def _pairs(self, groups: np.ndarray, limit: int) -> Pairs:
         if not self._index.unique:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numba import boolean, int64, uint32
 
 from dxjoin.kernels.compiled import AHEAD, kernel, reads, writes
-from dxjoin.kernels.memory import empty, load32, load64, move, store32, store64, touch
+from dxjoin.kernels.memory import count_ones, empty, load32, load64, move, store32, store64, touch
 
 Encoded = tuple[pl.Series, np.ndarray | None]
 """Values, and each row's position among them, or None if they are the rows themselves."""
@@ -27,6 +27,10 @@ _FIXED_TYPES = {pl.Int32(), pl.Int64(), pl.UInt32(), pl.UInt64(), pl.Float32(), 
 FEW_ROWS = 8192
 """Below this, a library call costs less than preparing for a kernel."""
 _CACHED_BYTES = 2**19
+_POSITIONS = np.argsort(
+    ~np.arange(256)[:, None] >> np.arange(8) & 1, axis=1, kind="stable"
+).astype(np.uint32)
+"""For each byte, the positions of its ones, and then of the rest."""
 _counting = np.arange(0, dtype=np.uint32)
 
 
@@ -67,10 +71,24 @@ class Rows:
 
     def read(self, names: Iterable[str]) -> "Rows":
         """These columns, read from their files now, while the rows are in the files' order."""
-        return Rows(
-            [({n: values}, codes) for n in names for values, codes in [self.encoded(n)]],
-            self.height,
-        )
+        groups: dict[int, tuple[dict[str, pl.Series], np.ndarray | None]] = {}
+        for name in names:
+            values, codes = self.encoded(name)
+            groups.setdefault(id(codes), ({}, codes))[0][name] = values
+        return Rows(list(groups.values()), self.height)
+
+    def distinct(self, names: Sequence[str]) -> tuple["Rows", np.ndarray | None]:
+        """Fewer rows that have all these columns' values, and each row's position among them.
+
+        They are a dictionary's entries, or a small table's rows. If there are none, it is these.
+        """
+        read = self.read(names)
+        if len(read._groups) == 1:
+            columns, codes = read._groups[0]
+            count = len(read.encoded(names[0])[0])
+            if codes is not None and 2 * count <= self.height:
+                return Rows([(columns, None)], count), codes
+        return read, None
 
     def take(self, numbers: np.ndarray | None) -> "Rows":
         if numbers is None:
@@ -165,8 +183,14 @@ def take(values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
 
 
 def true_positions(flags: np.ndarray) -> np.ndarray:
-    out = empty(len(flags) + 1, np.uint32)
-    return out[: _true_positions(flags, out)]
+    out = empty(len(flags) + 8, np.uint32)
+    return out[: _true_positions(flags, _POSITIONS.ctypes.data, out.ctypes.data)]
+
+
+def extent(numbers: np.ndarray) -> tuple[int, int, int]:
+    """The least and greatest of some row numbers, and their least step, which is at most 1."""
+    least, greatest, step = _extent(numbers)
+    return least, greatest, step
 
 
 def counting(count: int) -> np.ndarray:
@@ -183,6 +207,9 @@ def _take(values: int, width: int, numbers: Any, out: int, far: bool) -> None:
     if width == 4 and not far:
         for i in range(len(numbers)):
             store32(out + 4 * i, load32(values + 4 * numbers[i]))
+    elif width == 8 and not far:
+        for i in range(len(numbers)):
+            store64(out + 8 * i, load64(values + 8 * numbers[i]))
     elif width == 1:
         for i in range(len(numbers)):
             move(out + i, values + numbers[i], 1)
@@ -197,14 +224,27 @@ def _take(values: int, width: int, numbers: Any, out: int, far: bool) -> None:
                 move(out + 16 * i, values + 16 * numbers[i], 16)
 
 
-@kernel(reads(boolean), writes(uint32))
-def _true_positions(flags: Any, out: Any) -> int:
-    count, at = 0, np.int64(flags.ctypes.data)
-    for start in range(0, len(flags), 16):
-        whole = start + 16 <= len(flags)
-        if whole and load64(at + start) | load64(at + start + 8) == 0:
-            continue
-        for i in range(start, start + 16 if whole else len(flags)):
-            out[np.uint64(count)] = i
-            count += flags[np.uint64(i)]
-    return count
+@kernel(reads(boolean), int64, int64)
+def _true_positions(flags: Any, positions: int, out: int) -> int:
+    """Eight flags make a byte, whose positions are stored whether it has any or not."""
+    at, to, whole = np.int64(flags.ctypes.data), out, len(flags) & ~7
+    for start in range(0, whole, 8):
+        ones = load64(at + start) & 0x0101010101010101
+        byte = np.int64(np.uint64(ones) * np.uint64(0x0102040810204080) >> np.uint64(56))
+        for pair in range(0, 32, 8):
+            store64(to + pair, load64(positions + 32 * byte + pair) + (start | start << 32))
+        to += 4 * count_ones(ones)
+    for i in range(whole, len(flags)):
+        store32(to, i)
+        to += 4 * flags[i]
+    return to - out >> 2
+
+
+@kernel(reads(uint32))
+def _extent(numbers: Any) -> Any:
+    least, greatest, step = np.uint32(2**32 - 1), np.uint32(0), np.int32(1)
+    for i in range(len(numbers)):
+        least, greatest = min(least, numbers[i]), max(greatest, numbers[i])
+    for i in range(1, len(numbers)):
+        step = min(step, np.int32(numbers[np.uint64(i)] - numbers[np.uint64(i - 1)]))
+    return least, greatest, step

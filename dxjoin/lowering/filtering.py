@@ -10,7 +10,7 @@ from dxjoin.expr.tree import Column
 from dxjoin.io.source import KeyRanges
 from dxjoin.kernels.filters import KeyFilter, covering_ranges, merge_ranges
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.kernels.rows import Rows
+from dxjoin.kernels.rows import Rows, take
 from dxjoin.lowering.endings import Keep, Kept
 from dxjoin.lowering.stage import Dataset, Names, Part, Stored
 from dxjoin.lowering.store import STORE
@@ -168,6 +168,8 @@ class ApplyFilter:
 
     def _passed(self, rows: Rows, task: Task) -> np.ndarray:
         bits = STORE.once(self.dataset, BITS, lambda: self._bits(task), task)
-        words = self.keys.encode(rows)
+        distinct, codes = rows.distinct(self.keys.names)
+        words = self.keys.encode(distinct)
         passed = self.kind.test(bits, words.values)
-        return passed if words.valid is None else passed & words.valid
+        passed = passed if words.valid is None else passed & words.valid
+        return passed if codes is None else take(passed, codes)

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numba import boolean, uint32
+from numba import boolean, int64, uint32
 
 from dxjoin.kernels.compiled import kernel, reads, writes
 from dxjoin.kernels.index import WordIndex
-from dxjoin.kernels.memory import empty
+from dxjoin.kernels.memory import count_ones, empty
 from dxjoin.kernels.rows import (
     Encoded,
     counting,
+    extent,
     gather,
     not_null,
     take,
@@ -63,9 +64,10 @@ class Preparer:
             numbers = present if numbers is None else take(numbers, present)
         codes = None
         if numbers is not None:
-            used, codes = self._distinct(numbers, len(values), dtype)
+            used, codes = self._distinct(numbers, dtype)
             values = gather(values, used)
-        values = values.to_physical().cast(dtype).rechunk()
+        if values.dtype != dtype or values.n_chunks() > 1:
+            values = values.to_physical().cast(dtype).rechunk()
         if dtype == pl.Boolean or not len(values):
             return Prepared(gather(values, codes), None, valid)
         if position not in self._repeating:
@@ -81,38 +83,41 @@ class Preparer:
         return Prepared(values, codes, valid)
 
     def _distinct(
-        self, numbers: np.ndarray, among: int, dtype: pl.DataType
+        self, numbers: np.ndarray, dtype: pl.DataType
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """The rows to gather, and each row's position among them if that is not its own."""
         if id(numbers) not in self._used:
-            self._used[id(numbers)] = (*_distinct_rows(numbers, among), numbers)
+            self._used[id(numbers)] = (*_distinct_rows(numbers), numbers)
         used, codes, _ = self._used[id(numbers)]
         # An index takes about two bytes, which a narrow value must repeat often to repay.
         share = _WORTH_A_DICTIONARY if dtype not in (pl.Int32, pl.Float32) else 0.4
         return (used, codes) if len(used) <= share * len(numbers) else (numbers, None)
 
 
-def _distinct_rows(numbers: np.ndarray, among: int) -> tuple[np.ndarray, np.ndarray | None]:
-    if (numbers[1:] > numbers[:-1]).all():
+def _distinct_rows(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    least, greatest, step = extent(numbers)
+    if step > 0:
         return numbers, None
-    if among > 8 * len(numbers) and not _collide(numbers):
+    if greatest - least < 64 * len(numbers):
+        return _ranked(numbers, least, greatest)
+    if not _collide(numbers):
         return numbers, None
-    if among > 8 * len(numbers):
-        firsts, codes = WordIndex(numbers.astype(np.int64)).numbered()
-        return take(numbers, firsts), codes
-    return _ranked(numbers, among)
+    firsts, codes = WordIndex(numbers.astype(np.int64)).numbered()
+    return take(numbers, firsts), codes
 
 
-def _ranked(numbers: np.ndarray, among: int) -> tuple[np.ndarray, np.ndarray]:
+def _ranked(numbers: np.ndarray, least: int, greatest: int) -> tuple[np.ndarray, np.ndarray | None]:
     """The numbers that occur, ascending, and each one's rank among those."""
-    occurs = np.zeros(among, np.bool_)
-    _mark(numbers, occurs)
+    occurs = np.zeros((greatest - least | 63) + 1, np.bool_)
+    _mark(numbers, least, occurs)
     used = true_positions(occurs)
-    if len(used) == among:
+    if len(used) > _WORTH_A_DICTIONARY * len(numbers):
+        return numbers, None
+    if len(used) == greatest + 1:
         return used, numbers
-    ranks = empty(among, np.uint32)
-    ranks[used] = counting(len(used))
-    return used, take(ranks, numbers)
+    ranks, words = empty(len(numbers), np.uint32), np.packbits(occurs, bitorder="little")
+    _rank(numbers, least, words.view(np.int64), np.empty(len(words) // 8, np.uint32), ranks)
+    return used + np.uint32(least), ranks
 
 
 def _words(values: pl.Series) -> np.ndarray:
@@ -154,11 +159,23 @@ def _deduplicated(values: pl.Series) -> tuple[np.ndarray, np.ndarray]:
     if values.dtype == pl.String and not index.unique:
         same = Text(values).equal(Text(values, groups))
         if not same.all():
-            return _ranked(np.where(same, groups, counting(len(groups))), len(groups))
+            index = WordIndex(np.where(same, groups, counting(len(groups))).astype(np.int64))
     return index.numbered()
 
 
-@kernel(reads(uint32), writes(boolean))
-def _mark(numbers: Any, occurs: Any) -> None:
+@kernel(reads(uint32), int64, writes(boolean))
+def _mark(numbers: Any, least: int, occurs: Any) -> None:
     for i in range(len(numbers)):
-        occurs[numbers[i]] = True
+        occurs[np.uint64(numbers[i] - least)] = True
+
+
+@kernel(reads(uint32), int64, reads(int64), writes(uint32), writes(uint32))
+def _rank(numbers: Any, least: int, words: Any, before: Any, ranks: Any) -> None:
+    """A rank is the count of earlier bits. Those stay in the cache, as a table of ranks would not."""
+    count = 0
+    for word in range(len(words)):
+        before[word], count = count, count + count_ones(words[word])
+    for i in range(len(numbers)):
+        bit = numbers[i] - least
+        at = np.uint64(bit >> 6)
+        ranks[i] = before[at] + count_ones(words[at] & (1 << (bit & 63)) - 1)

@@ -16,7 +16,7 @@ from dxjoin.io.pages.table import Pages, Unusual
 from dxjoin.kernels.compiled import kernel, reads, writes
 from dxjoin.kernels.frames import decimals
 from dxjoin.kernels.memory import buffer, empty, load32, load64, move, store8, store32, store64
-from dxjoin.kernels.rows import Encoded, counting, take
+from dxjoin.kernels.rows import Encoded, counting, extent, take
 
 CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP")
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "BYTE_ARRAY": 0}
@@ -67,9 +67,10 @@ class PagedColumn:
     def encoded(self, numbers: np.ndarray | None) -> Encoded:
         if self._whole is None:
             try:
-                if numbers is not None and not (numbers[1:] < numbers[:-1]).any():
-                    if self._last is None or self._last[0] is not numbers:
-                        self._last = numbers, self._decoded(numbers)
+                if self._last and self._last[0] is numbers:
+                    return self._last[1]
+                if numbers is not None and self._picks(numbers):
+                    self._last = numbers, self._decoded(numbers)
                     return self._last[1]
                 self._whole = self._decoded(None)
             except Unusual:
@@ -78,6 +79,11 @@ class PagedColumn:
         if numbers is None or codes is None:
             return values, codes if numbers is None else numbers
         return values, take(codes, numbers)
+
+    def _picks(self, numbers: np.ndarray) -> bool:
+        """Rows in order can be picked out. Many that repeat had better share their values."""
+        step = extent(numbers)[2]
+        return step > 0 or (step == 0 and 8 * len(numbers) < self._height)
 
     def _decoded(self, numbers: np.ndarray | None) -> Encoded:
         pages = self._pages()
@@ -106,7 +112,7 @@ class PagedColumn:
             np.column_stack(jobs)[stops > starts].ravel(), wanted, numbers is None, codes
         ):
             raise Unusual
-        if 4 * len(self._pool) <= len(codes) or (self._pool.dtype == _VIEW and numbers is None):
+        if 2 * len(self._pool) <= len(codes) or (self._pool.dtype == _VIEW and numbers is None):
             return self._series(self._pool), codes
         return self._series(take(self._pool, codes)), None
 

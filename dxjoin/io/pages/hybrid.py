@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import int64, uint32
 
-from dxjoin.io.pages.snappy import put_varint, varint
+from dxjoin.io.pages.snappy import varint
 from dxjoin.kernels.compiled import inlined, kernel, reads
 from dxjoin.kernels.memory import buffer, load8, load64, store8, store32, store64
 
@@ -15,35 +15,57 @@ _MOST_GROUPS = 63
 
 def encode(codes: np.ndarray, bits: int) -> np.ndarray:
     """The width, in one byte, and then the codes."""
+    assert bits <= 28
     out = buffer(len(codes) * (bits + 2) // 8 + 64)
     return out[: _encode(codes, bits, out.ctypes.data)]
+
+
+@inlined
+def _put_varint(to: Any, number: Any) -> Any:
+    while number > 127:
+        store8(to, number | 128)
+        to, number = to + 1, number >> 7
+    store8(to, number)
+    return to + 1
+
+
+@inlined
+def _pack(codes: Any, i: Any, last: Any, bits: Any, to: Any) -> None:
+    """Eight codes from number i on, two at a time. Those past the last repeat it."""
+    word, filled = np.int64(0), 0
+    for j in range(0, 8, 2):
+        first, second = codes[np.uint64(min(i + j, last))], codes[np.uint64(min(i + j + 1, last))]
+        word |= (np.int64(first) | np.int64(second) << bits) << filled
+        filled += 2 * bits
+        store64(to, word)
+        to, word, filled = to + (filled >> 3), word >> (filled & ~7), filled & 7
 
 
 @kernel(reads(uint32), int64, int64)
 def _encode(codes: Any, bits: int, out: int) -> int:
     store8(out, bits)
-    to, i, header, count = out + 1, 0, 0, len(codes)
+    to, i, header, groups, count = out + 1, 0, 0, _MOST_GROUPS, len(codes)
     while i < count:
-        stop = i + 1
-        if i + _LEAST_RUN <= count and codes[i] == codes[i + _LEAST_RUN - 1]:
-            while stop < count and codes[stop] == codes[i]:
+        stop, code = i + 1, codes[np.uint64(i)]
+        if i + _LEAST_RUN <= count:
+            differing = code ^ codes[np.uint64(i + _LEAST_RUN - 1)]
+            for j in range(3, _LEAST_RUN, 6):
+                differing |= code ^ codes[np.uint64(i + j)]
+            while not differing and stop < count and codes[np.uint64(stop)] == code:
                 stop += 1
         if stop - i >= _LEAST_RUN:
-            to = put_varint(to, stop - i << 1)
-            store32(to, np.int64(codes[i]))
-            to, i, header = to + (bits + 7 >> 3), stop, 0
+            to = _put_varint(to, stop - i << 1)
+            store32(to, np.int64(code))
+            to, i, groups = to + (bits + 7 >> 3), stop, _MOST_GROUPS
             continue
-        if not header or load8(header) >> 1 == _MOST_GROUPS:
-            header, to = to, to + 1
-            store8(header, 1)
-        store8(header, load8(header) + 2)
-        word: Any = 0
-        filled, at = 0, to
-        for j in range(8):
-            word |= np.int64(codes[np.uint64(min(i + j, count - 1))]) << filled
-            filled += bits
-            store64(at, word)
-            at, word, filled = at + (filled >> 3), word >> (filled & ~7), filled & 7
+        if groups == _MOST_GROUPS:
+            header, to, groups = to, to + 1, 0
+        groups += 1
+        store8(header, 2 * groups + 1)
+        if i + 8 <= count:
+            _pack(codes, i, i + 7, bits, to)
+        else:
+            _pack(codes, i, count - 1, bits, to)
         to, i = to + bits, i + 8
     return to - out
 
@@ -80,7 +102,7 @@ def pick(
     """Set out[i:stop] to `base` plus the codes of rows numbers[i:stop], the page's first being
     `first`. Only those are unpacked. It gives the greatest code, or -1 if the page is damaged.
     """
-    bits, greatest = load8(at), 0
+    bits, begin = load8(at), i
     mask, at = (1 << bits) - 1, at + 1
     while i < stop:
         header, at = varint(at)
@@ -93,17 +115,20 @@ def pick(
         # A run is a single value that every row reads.
         step, after = bits * (header & 1), first + count
         every = min(stop - i, count)
-        if all_rows:
-            for row in range(every):
-                code = load64(at + (row * step >> 3)) >> (row * step & 7) & mask
-                greatest = max(greatest, code)
-                out[np.uint64(i + row)] = base + code
+        if all_rows and bits <= 28 and i + every + 8 <= stop:
+            # Whole groups of eight, two codes to a load. The next run overwrites the surplus.
+            for group in range(every + 7 >> 3):
+                for j in range(0, 8, 2):
+                    word = load64(at + group * step + (j * step >> 3)) >> (j * step & 7)
+                    out[np.uint64(i + 8 * group + j)] = base + (word & mask)
+                    out[np.uint64(i + 8 * group + j + 1)] = base + (word >> step & mask)
             i += every
         while i < stop and numbers[np.uint64(i)] < after:
             bit = (numbers[np.uint64(i)] - first) * step
-            code = load64(at + (bit >> 3)) >> (bit & 7) & mask
-            greatest = max(greatest, code)
-            out[np.uint64(i)] = base + code
+            out[np.uint64(i)] = base + (load64(at + (bit >> 3)) >> (bit & 7) & mask)
             i += 1
         at, first = min(at + size, end + 1), after
-    return greatest
+    greatest = np.uint32(0)
+    for row in range(begin, stop):
+        greatest = max(greatest, np.uint32(out[np.uint64(row)] - base))
+    return np.int64(greatest)

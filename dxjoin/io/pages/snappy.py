@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numba import int32, int64
 
+from dxjoin.io import thrift
 from dxjoin.kernels.compiled import inlined, kernel, reads, writes
 from dxjoin.kernels.memory import (
     buffer,
@@ -19,6 +20,7 @@ from dxjoin.kernels.memory import (
 )
 
 _TABLE_BITS = 13
+_SCATTER = np.uint64(0x1E35A7BD9E3779B1)
 
 
 @inlined
@@ -146,25 +148,24 @@ def _inflate(blocks: Any, copies: int) -> bool:
             at2, to2 = _any(at2, to2, start2, end2, full2, copies)
 
 
-def deflate(data: np.ndarray) -> np.ndarray:
-    out = buffer(len(data) + len(data) // 6 + 32)
-    table = np.empty(2**_TABLE_BITS, np.int32)
-    return out[: _deflate(data.ctypes.data, len(data), out.ctypes.data, table)]
-
-
-@inlined
-def put_varint(to: Any, number: Any) -> Any:
-    while number > 127:
-        store8(to, number | 128)
-        to, number = to + 1, number >> 7
-    store8(to, number)
-    return to + 1
+def deflate(*parts: np.ndarray) -> np.ndarray:
+    """One block of all these bytes."""
+    size = sum(map(len, parts))
+    out, table = buffer(size + size // 6 + 32 * len(parts)), np.empty(2**_TABLE_BITS, np.int32)
+    filled = len(header := thrift.varint(size))
+    out[:filled] = list(header)
+    for part in parts:
+        filled += _deflate(part.ctypes.data, len(part), out.ctypes.data + filled, table)
+    return out[:filled]
 
 
 @kernel(int64, int64, int64, writes(int32))
 def _deflate(start: int, size: int, out: int, table: Any) -> int:
-    """Greedy matching of four bytes, which looks less often the longer it finds nothing."""
-    to = put_varint(out, size)
+    """Greedy matching, which looks less often the longer it finds nothing.
+
+    It tries the last distance first, and hashes six bytes: shorter matches save next to nothing.
+    """
+    to, offset = out, 1
     for slot in range(len(table)):
         table[slot] = 0
     end, last = start + size, start + size - 16
@@ -173,7 +174,10 @@ def _deflate(start: int, size: int, out: int, table: Any) -> int:
         source = 0
         while at < last:
             word = load32(at)
-            slot = (word * 0x1E35A7BD >> 32 - _TABLE_BITS) & (2**_TABLE_BITS - 1)
+            if load32(at - offset) == word:
+                source = at - offset
+                break
+            slot = np.uint64(load64(at) << 16) * _SCATTER >> np.uint64(64 - _TABLE_BITS)
             earlier = start + table[slot]
             table[slot] = at - start
             if load32(earlier) == word and at - earlier < 65536:

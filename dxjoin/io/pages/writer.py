@@ -11,7 +11,6 @@ from dxjoin import types
 from dxjoin.io import thrift
 from dxjoin.io.pages import hybrid, snappy
 from dxjoin.io.pages.chunk import Prepared, Preparer
-from dxjoin.kernels.memory import empty
 from dxjoin.kernels.rows import Rows, gather, take, true_positions
 from dxjoin.kernels.text import Text
 
@@ -97,9 +96,9 @@ class PageWriter:
             header = {7: thrift.struct(thrift.ints({1: count, 2: _PLAIN}))}
             size += self._page(_DICTIONARY_PAGE, header, _plain(column.values)[0])
         offsets[9] = self.size
-        for count, data in _data_pages(column, height):
+        for count, flags, values in _data_pages(column, height):
             header = {5: thrift.struct(thrift.ints({1: count, 2: encoding, 3: _RLE, 4: _RLE}))}
-            size += self._page(_DATA_PAGE, header, data)
+            size += self._page(_DATA_PAGE, header, flags, values)
         metadata = {
             **thrift.ints({1: leaf[1][1], 4: _CODECS[self._compression]}),
             2: thrift.int_list(sorted({_PLAIN, _RLE, encoding})),
@@ -109,17 +108,16 @@ class PageWriter:
         }
         return {**thrift.longs({2: 0}), 3: thrift.struct(dict(sorted(metadata.items())))}
 
-    def _page(self, kind: int, own: thrift.Struct, data: np.ndarray) -> int:
+    def _page(self, kind: int, own: thrift.Struct, *parts: np.ndarray) -> int:
         """Write a page, and give its size before compression."""
-        stored: Any = data
-        if self._compression == "snappy":
-            stored = snappy.deflate(data)
-        elif self._compression != "none":
-            stored = pa.compress(data, self._compression.replace("lz4", "lz4_raw"))
-        header = thrift.encode({**thrift.ints({1: kind, 2: len(data), 3: len(stored)}), **own})
+        size = sum(map(len, parts))
+        stored = snappy.deflate(*parts) if self._compression == "snappy" else np.concatenate(parts)
+        if self._compression not in ("snappy", "none"):
+            stored = pa.compress(stored, self._compression.replace("lz4", "lz4_raw"))
+        header = thrift.encode({**thrift.ints({1: kind, 2: size, 3: len(stored)}), **own})
         self._write(header)
         self._write(stored)
-        return len(header) + len(data)
+        return len(header) + size
 
     def _write(self, data: Any) -> None:
         self._stream.write(memoryview(data))
@@ -146,8 +144,8 @@ def _plain(values: pl.Series) -> tuple[np.ndarray, Any]:
     return array.view(np.uint8), range(0, array.nbytes + 1, array.itemsize)
 
 
-def _data_pages(column: Prepared, height: int) -> Iterator[tuple[int, np.ndarray]]:
-    """Each page's rows, and its null flags followed by its values."""
+def _data_pages(column: Prepared, height: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Each page's rows, null flags and values."""
     codes, valid = column.codes, column.valid
     data, offsets = _plain(column.values) if codes is None else (codes, ())
     step = max(height * _PAGE_BYTES // max(data.nbytes, 1), 1)
@@ -166,8 +164,7 @@ def _data_pages(column: Prepared, height: int) -> Iterator[tuple[int, np.ndarray
             body = np.packbits(data[first:last], bitorder="little")
         else:
             body = data[offsets[first] : offsets[last]]
-        head = np.frombuffer(len(flags).to_bytes(4, "little") + flags, np.uint8)
-        yield count, np.concatenate([head, body], out=empty(len(head) + len(body), np.uint8))
+        yield count, np.frombuffer(len(flags).to_bytes(4, "little") + flags, np.uint8), body
         first = last
 
 
