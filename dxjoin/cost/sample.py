@@ -7,6 +7,7 @@ nothing, so their rows are drawn one by one. A larger table gives runs of rows f
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -130,11 +131,10 @@ class Sample:
     def _has_separate_runs(self, series: pl.Series) -> bool:
         if self.runs is None or series.dtype.is_nested() or series.dtype == pl.Null:
             return False
-        edges = np.flatnonzero(np.diff(self.runs, prepend=-1, append=-1))
-        runs = [series[a:b] for a, b in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True)]
-        ranges: list[Any] = [
-            (run.min(), run.max()) for run in map(pl.Series.to_physical, runs) if run.count()
-        ]
+        series = series.to_physical()
+        edges = self.runs.searchsorted(np.arange(self.runs.max(initial=0) + 2)).tolist()
+        runs = [series.slice(start, stop - start) for start, stop in pairwise(edges)]
+        ranges: list[Any] = [(run.min(), run.max()) for run in runs if run.count()]
         return len(ranges) < 2 or max(r[0] for r in ranges) > min(r[1] for r in ranges)
 
     def distinct(self, keys: KeyColumns) -> float:
@@ -157,9 +157,10 @@ def scale_up(counts: np.ndarray, share: float) -> float:
 
     Left in, a few frequent keys would hide how many rare ones the sample missed.
     """
-    counts = counts[counts > 0]
-    rare = counts[counts <= max(10, 3 * np.median(counts))] if len(counts) else counts
-    if not len(rare):
-        return float(len(counts))
-    once = np.count_nonzero(rare == 1)
-    return float(len(counts) - len(rare) + len(rare) / (1 - (1 - share) * once / rare.sum()))
+    keys = np.bincount(counts, minlength=2)[1:]  # Those seen once, twice, and so on.
+    if not (seen := keys.sum()):
+        return 0.0
+    median = 1 + keys.cumsum().searchsorted(seen / 2)
+    rare = keys[: max(10, 3 * median)]
+    rows = rare @ np.arange(1, len(rare) + 1)
+    return float(seen - rare.sum() + rare.sum() / (1 - (1 - share) * keys[0] / rows))

@@ -77,6 +77,7 @@ class FilterMaker:
             KeyRanges(ranges[:, 0], ranges[:, 1]) if integers else None,
             label,
             optional=not forced,
+            source_rows=sum(outcome.value.keys for outcome in outcomes),
         )
 
     def _cheaper_to_read(self, stream: Stream, kind: KeyFilter, key_width: float) -> bool:

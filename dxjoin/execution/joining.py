@@ -45,8 +45,8 @@ class JoinStages:
         self._stages, self._results = stages, results
         self._filters = FilterMaker(stages)
 
-    def transfer(self, transfer: Transfer, hold: bool, forced: bool = False) -> None:
-        """Filter the target by the keys of the source.
+    def transfer(self, transfer: Transfer, hold: bool, forced: bool = False) -> int | None:
+        """Filter the target by the keys of the source, and give its rows if they were counted.
 
         The source is kept for its join if `hold` says so, or if it would be costly to compute
         again. Otherwise only its keys are read.
@@ -57,8 +57,10 @@ class JoinStages:
         row_filter = self._filters.make(
             results.stream(source), transfer, results.profile(source), forced
         )
-        if row_filter is not None:
-            results.restrict(transfer.target, row_filter)
+        if row_filter is None:
+            return None
+        results.restrict(transfer.target, row_filter)
+        return row_filter.source_rows
 
     def send_filter(self, join: HashJoin, source: Side) -> None:
         if not join.keys:

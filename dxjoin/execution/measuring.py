@@ -56,7 +56,7 @@ class Measurer:
             if dataset := self._inputs.held(scan):
                 profiles[scan] = self.held(dataset, scan.columns, scan.name, wanted, None)
             else:
-                profiles[scan] = self._unsampled(scan)
+                profiles[scan] = self._unsampled(scan, wanted)
         allowance = _READ_SHARE * sum(p.work * p.width(s.columns) for s, p in profiles.items())
         allowance = max(allowance, _LEAST_READ_BYTES)
         for scan in sorted(scans, key=lambda scan: profiles[scan].work) if self._sampling else ():
@@ -116,10 +116,13 @@ class Measurer:
         sampled = min(rows, _LARGEST_TABLE_SAMPLED_IN_PROPORTION) * options.sample_fraction
         return max(sampled, _LEAST_ROWS)
 
-    def _unsampled(self, scan: Scan) -> Profile:
+    def _unsampled(self, scan: Scan, wanted: set[Column]) -> Profile:
         source = self._inputs.source(scan)
         total = source.rows()
-        facts = {c: Facts(source.width(name), source.bounds(name)) for c, name in scan.fields}
+        facts = {
+            column: Facts(source.width(name), source.bounds(name) if column in wanted else None)
+            for column, name in scan.fields
+        }
         return Profile(total * (UNKNOWN_SELECTIVITY if scan.predicate else 1), total, total, facts)
 
     def _request(

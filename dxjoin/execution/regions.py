@@ -37,7 +37,8 @@ class RegionRun:
     ) -> None:
         self.region = region
         self._results, self._joins, self._stages = results, joins, stages
-        self._sent: set[tuple[int, int]] = set()
+        self._sent: dict[tuple[int, int], float] = {}
+        """For a source and a target, the rows that went into the last filter between them."""
         self._measured: set[int] = set()
 
     def stream(self) -> Stream:
@@ -53,17 +54,19 @@ class RegionRun:
 
     def observe(self, node: Node, dataset: Dataset) -> None:
         """Called when a node of this region has been computed. It may abandon the plan."""
+        first = node.id not in self._measured
+        self._measured.add(node.id)
+        if first and self._surprises(node, dataset.rows):
+            raise _Surprise
+
+    def _surprises(self, node: Node, rows: int) -> bool:
         options = self._stages.options
         fixed = not isinstance(options.order, str) and len(self.region.kept) > 2
-        if node.id in self._measured or fixed or not options.enabled("replan"):
-            return
-        self._measured.add(node.id)
+        if fixed or not options.enabled("replan"):
+            return False
         expected = self.region.kept.get(node.id, node.rows)
         # An input that is still to be filtered may have any size in between.
-        pending = any(
-            t.target is node and (t.source.id, node.id) not in self._sent
-            for t in self.region.transfers
-        )
+        pending = any(t.target is node and self._due(t) for t in self.region.transfers)
         most = max(expected, node.rows) if pending else expected
         # A bloom join that sends its own filters is meant to shrink its inputs.
         blooms = (j for j in joins_of(self.region.root) if isinstance(j.choice.method, Bloom))
@@ -72,12 +75,16 @@ class RegionRun:
         slack = options.partition_rows or max(
             _NEGLIGIBLE_ROWS * len(self.region.kept), work * _NEGLIGIBLE_SHARE
         )
-        if not (least - slack) / _SURPRISE <= dataset.rows <= most * _SURPRISE + slack:
-            raise _Surprise
+        return not (least - slack) / _SURPRISE <= rows <= most * _SURPRISE + slack
+
+    def _due(self, transfer: Transfer) -> bool:
+        """A filter is sent once, and again if a new plan knows its source to have shrunk."""
+        sent = self._sent.get((transfer.source.id, transfer.target.id))
+        return sent is None or transfer.rows * 2 < sent
 
     def _send(self, transfer: Transfer, to_come: tuple[Transfer, ...]) -> None:
         source = transfer.source
-        if (source.id, transfer.target.id) in self._sent:
+        if not self._due(transfer):
             return
         stream, profile = self._results.stream(source), self._results.profile(source)
         last = not any(later.target is source for later in to_come)
@@ -86,8 +93,11 @@ class RegionRun:
         reduced = bool(stream.datasets) or profile.rows < profile.work / 2
         worth_holding = last or reduced or size < budget.batch / 8
         hold = isinstance(stream.origin, FromSource) and worth_holding and size < budget.held / 2
-        self._joins.transfer(transfer, hold)
-        self._sent.add((source.id, transfer.target.id))
+        rows = self._joins.transfer(transfer, hold)
+        self._sent[source.id, transfer.target.id] = transfer.rows
+        if last and rows is not None and rows < transfer.rows and self._surprises(source, rows):
+            self._results.hold(source)
+            raise _Surprise
 
     def _run_cheapest_join(self) -> None:
         """Greedy: run one join, measure its result, and choose again."""

@@ -54,9 +54,8 @@ class ParquetSource:
         for unit, footer in enumerate(self._footers):
             start = 0
             for group in footer.groups:
-                if group.num_rows:
-                    self._blocks.append(Span(unit, start, start := start + group.num_rows))
-                    self._groups.append(group)
+                self._blocks.append(Span(unit, start, start := start + group.num_rows))
+                self._groups.append(group)
         self._rows = sum(block.rows for block in self._blocks)
         self._pager = Pager(self._footers, self._blocks, self._groups)
         self._known: dict[tuple[Any, ...], Any] = {}
@@ -178,21 +177,20 @@ class ParquetSource:
         def comparable(type: pa.DataType) -> bool:
             return domain is not None and pruning.domain(type) == domain
 
-        extents = []
-        for block, group in zip(self._blocks, self._groups, strict=True):
-            footer = self._footers[block.unit]
+        of_statistics, extents = cache(pruning.of_statistics), list[pruning.Extent]()
+        for unit, footer in enumerate(self._footers):
             field = self._stored(footer).get(name)
             if field is not None and comparable(field.type):
-                statistics = group.column(footer.layout.leaves[field.name].start).statistics
-                extents.append(pruning.of_statistics(statistics, field.type, block.rows))
-            elif field is not None or footer.counters:
-                extents.append(pruning.UNKNOWN)
-            elif name not in self._folders:
-                extents.append(pruning.ALL_NULL)
-            elif comparable(self._folders[name].type):
-                extents.append(pruning.of_constant(self._folders[name][block.unit]))
-            else:
-                extents.append(pruning.UNKNOWN)
+                leaf, extent = footer.layout.leaves[field.name].start, of_statistics(field.type)
+                extents += [extent(g.column(leaf).statistics, g.num_rows) for g in footer.groups]
+                continue
+            same = pruning.UNKNOWN
+            if field is None and not footer.counters:
+                if name not in self._folders:
+                    same = pruning.ALL_NULL
+                elif comparable(self._folders[name].type):
+                    same = pruning.of_constant(self._folders[name][unit])
+            extents += [same] * len(footer.groups)
         return extents
 
     # Sizes

@@ -40,7 +40,9 @@ class Footer:
 
     @cached_property
     def groups(self) -> list[pq.RowGroupMetaData]:
-        return [self.metadata.row_group(index) for index in range(self.metadata.num_row_groups)]
+        """Those that have rows."""
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        return [group for group in groups if group.num_rows]
 
     @cached_property
     def rows(self) -> int:

@@ -76,9 +76,9 @@ class Pager:
     def _chunk(self, number: int, leaf: int) -> tuple[Chunk, str]:
         if (number, leaf) not in self._chunks:
             column = self._groups[number].column(leaf)
-            offsets = (column.dictionary_page_offset, column.data_page_offset)
             file = self._footers[self._blocks[number].unit].file
-            offset = min((offset for offset in offsets if offset), default=0)
+            data = column.data_page_offset
+            offset = min(column.dictionary_page_offset or data, data or file.size)
             size = min(max(column.total_compressed_size, 0), file.size)
             self._chunks[number, leaf] = Chunk(file, max(offset, 0), size), column.compression
         return self._chunks[number, leaf]

@@ -2,11 +2,11 @@
 
 import json
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from dxjoin import types
@@ -58,25 +58,31 @@ def of_constant(value: pa.Scalar) -> Extent:
     return Extent(ordinal(value), ordinal(value), False) if domain(value.type) else UNKNOWN
 
 
-def of_statistics(statistics: Any, type: pa.DataType, rows: int) -> Extent:
-    """The extent that a Parquet column chunk's statistics give."""
-    if statistics is None:
-        return UNKNOWN
-    nulls = statistics.null_count if statistics.has_null_count else None
-    if not statistics.has_min_max:
-        return ALL_NULL if nulls == rows else UNKNOWN
-    if types.is_timestamp(type):
-        unit = json.loads(statistics.logical_type.to_json()).get("timeUnit")
-        if unit not in _PARQUET_UNITS:
+def of_statistics(type: pa.DataType) -> Callable[[Any, int], Extent]:
+    """Gives the extent of a Parquet column chunk of this type, from its statistics and rows."""
+    timestamp = types.is_timestamp(type)
+    raw = types.is_text(type) or types.is_date(type) or pa.types.is_signed_integer(type)
+
+    def extent(statistics: Any, rows: int) -> Extent:
+        if statistics is None:
             return UNKNOWN
-        scale = _NANOSECONDS[_PARQUET_UNITS[unit]]
-        low, high = statistics.min_raw * scale, statistics.max_raw * scale
-    elif types.is_text(type) or types.is_date(type):
-        low, high = statistics.min_raw, statistics.max_raw
-    else:
-        low, high = statistics.min, statistics.max
-    # This also fails for NaN, and for unsigned values that an old writer ordered as signed.
-    return Extent(low, high, nulls != 0) if low <= high else UNKNOWN
+        nulls = statistics.null_count if statistics.has_null_count else None
+        if not statistics.has_min_max:
+            return ALL_NULL if nulls == rows else UNKNOWN
+        if timestamp:
+            unit = json.loads(statistics.logical_type.to_json()).get("timeUnit")
+            if unit not in _PARQUET_UNITS:
+                return UNKNOWN
+            scale = _NANOSECONDS[_PARQUET_UNITS[unit]]
+            low, high = statistics.min_raw * scale, statistics.max_raw * scale
+        elif raw:
+            low, high = statistics.min_raw, statistics.max_raw
+        else:
+            low, high = statistics.min, statistics.max
+        # This also fails for NaN, and for unsigned values that an old writer ordered as signed.
+        return Extent(low, high, nulls != 0) if low <= high else UNKNOWN
+
+    return extent
 
 
 def by_predicate(predicate: Expr | None, extents: Callable[[Column], list[Extent]]) -> Test | None:
@@ -139,15 +145,13 @@ def _may_hold(extent: Extent, function: str, value: Any) -> bool:
 
 
 def by_ranges(ranges: KeyRanges, extents: list[Extent]) -> Test:
-    greatest = int(ranges.high[-1]) if len(ranges.high) else None
+    lows, highs = ranges.low.tolist(), ranges.high.tolist()
 
     def overlaps(block: int) -> bool:
         extent = extents[block]
         if extent.low is None:
             return extent.has_values
-        if greatest is None or extent.low > greatest:
-            return False
-        low = ranges.high.dtype.type(max(extent.low, int(ranges.low[0])))
-        return int(ranges.low[np.searchsorted(ranges.high, low)]) <= extent.high
+        first = bisect_left(highs, extent.low)
+        return first < len(lows) and lows[first] <= extent.high
 
     return overlaps

@@ -5,14 +5,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numba import int32, int64, uint32
+from numba import boolean, int32, int64, uint32, uint64
 
-from dxjoin.kernels.compiled import AHEAD, inlined, kernel, mix, prefetch, reads, scale, writes
-from dxjoin.kernels.memory import empty
+from dxjoin.kernels.compiled import AHEAD, kernel, mix, prefetch, reads, scale, writes
+from dxjoin.kernels.memory import empty, filled
 from dxjoin.kernels.partition import counting_sort
 
 _DENSE_SLOTS_PER_ROW = 8
-_ONE, _TWO = np.uint64(1), np.uint64(2)
+_BLOCK = 2048
+_ZERO, _ONE, _TWO = map(np.uint64, range(3))
 _SPARSE_UP_TO_ROWS = 2**15
 """A table that stays in the cache regardless is given room, so that few probes collide."""
 
@@ -31,12 +32,12 @@ class WordIndex:
         self._dense = high - self._low < _DENSE_SLOTS_PER_ROW * len(words) + 1024
         if self._dense:
             # The last slot stays empty, and stands for every word outside the range.
-            self._slots = np.full(high - self._low + 2, -1, np.int32)
+            self._slots = filled(high - self._low + 2, -1, np.int32)
             self.distinct = _fill_dense(words, self._low, self._slots, self.groups)
         else:
             for expected in (_about_distinct(words), len(words)):
                 self._slots = _table(expected)
-                if (distinct := _fill_hashed(words, self._slots, self.groups)) >= 0:
+                if (distinct := _hashed(words, self._slots, True, self.groups)) >= 0:
                     break
             self.distinct = distinct
         self.unique = self.distinct == len(words)
@@ -46,7 +47,7 @@ class WordIndex:
         if self._dense:
             _find_dense(words, self._low, self._slots, groups)
         else:
-            _find_hashed(words, self._slots, groups)
+            _hashed(words, self._slots, False, groups)
         return groups
 
     def numbered(self) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +75,11 @@ class WordIndex:
 
 
 def _table(words: int) -> np.ndarray:
-    return np.zeros(4 * (words + min(words, _SPARSE_UP_TO_ROWS)), np.int64)
+    return filled(4 * (words + min(words, _SPARSE_UP_TO_ROWS)), 0, np.int64)
+
+
+def _hashed(words: np.ndarray, slots: np.ndarray, insert: bool, groups: np.ndarray) -> int:
+    return int(_look_up(words, slots, insert, groups, np.zeros(_BLOCK + 2 * AHEAD, np.uint64)))
 
 
 def _about_distinct(words: np.ndarray) -> int:
@@ -84,7 +89,7 @@ def _about_distinct(words: np.ndarray) -> int:
     some = empty(len(words) // 8, np.int64)
     if not 0 < (count := _one_in_64(words, some)) < len(some):
         return len(words)
-    seen = _fill_hashed(some[:count], _table(count), empty(count, np.int32))
+    seen = _hashed(some[:count], _table(count), True, empty(count, np.int32))
     return int(min(64 * seen + _SPARSE_UP_TO_ROWS // 2, len(words)))
 
 
@@ -122,42 +127,36 @@ def _find_dense(words: Any, low: int, slots: Any, groups: Any) -> None:
         groups[i] = slots[slot if slot < outside else outside]
 
 
-@inlined
-def _home(word: Any, size: Any) -> Any:
-    return scale(mix(word), size) * _TWO
+@kernel(reads(int64), writes(int64), boolean, writes(int32), writes(uint64))
+def _look_up(words: Any, slots: Any, insert: bool, groups: Any, waiting: Any) -> int:
+    """Find each word's group. It gives the words inserted, or -1 if the table gets too full.
 
-
-@inlined
-def _slot(slots: Any, word: Any, size: Any) -> Any:
-    """Where the word is, or the free slot where it would go."""
-    slot = _home(word, size)
-    while (slots[slot + _ONE] != 0) & (slots[slot] != word):
-        slot = slot + _TWO if slot + _TWO < np.uint64(len(slots)) else np.uint64(0)
-    return slot
-
-
-@kernel(reads(int64), writes(int64), writes(int32))
-def _fill_hashed(words: Any, slots: Any, groups: Any) -> int:
-    """It gives the number of distinct words, or -1 if they are too many for the table."""
-    size, distinct = len(slots) // 2, 0
-    for i in range(len(words)):
-        prefetch(slots, _home(words[np.uint64(min(i + AHEAD, len(words) - 1))], size))
-        slot = _slot(slots, words[i], size)
-        if slots[slot + _ONE] == 0:
-            slots[slot], slots[slot + _ONE] = words[i], i + 1
-            distinct += 1
-            if 4 * distinct > 3 * size:
-                return -1
-        groups[i] = slots[slot + _ONE] - 1
-    return distinct
-
-
-@kernel(reads(int64), reads(int64), writes(int32))
-def _find_hashed(words: Any, slots: Any, groups: Any) -> None:
-    size = len(slots) // 2
-    for i in range(len(words)):
-        prefetch(slots, _home(words[np.uint64(min(i + AHEAD, len(words) - 1))], size))
-        groups[i] = slots[_slot(slots, words[i], size) + _ONE] - 1
+    A block's words all try one slot, and then those that collided all try the next. That leaves
+    no branch to mispredict. One that waits is its slot in the high half and its row in the low.
+    """
+    size, inserted, half = np.uint64(len(slots) // 2), 0, np.uint64(32)
+    for start in range(0, len(words), _BLOCK):
+        count = min(_BLOCK, len(words) - start)
+        if insert and 8 * (inserted + count) > 7 * size:
+            return -1
+        for i in range(count):
+            waiting[i] = scale(mix(words[np.uint64(start + i)]), size) << half | np.uint64(start + i)
+        while count:
+            left = 0
+            for i in range(count):
+                prefetch(slots, (waiting[np.uint64(i + 2 * AHEAD)] >> half) * _TWO)
+                slot, row = waiting[i] >> half, waiting[i] & np.uint64(2**32 - 1)
+                word, held, first = words[row], slots[slot * _TWO], slots[slot * _TWO + _ONE]
+                free = first == 0
+                if insert:
+                    held, first = held + (word & -np.int64(free)), first + free * np.int64(row + _ONE)
+                    slots[slot * _TWO], slots[slot * _TWO + _ONE] = held, first
+                    inserted += free
+                groups[row] = first - 1
+                waiting[np.uint64(left)] = (slot + _ONE if slot + _ONE < size else _ZERO) << half | row
+                left += (held != word) & (not free)
+            count = left
+    return inserted
 
 
 @kernel(reads(int32), writes(uint32), writes(uint32))

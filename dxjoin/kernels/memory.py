@@ -28,6 +28,12 @@ def empty(count: int, dtype: Any) -> np.ndarray:
     return np.frombuffer(pa.allocate_buffer(size), dtype)
 
 
+def filled(count: int, value: int, dtype: Any) -> np.ndarray:
+    array = empty(count, dtype)
+    array.fill(value)
+    return array
+
+
 def buffer(size: int) -> np.ndarray:
     return empty(size + SLACK, np.uint8)
 

@@ -25,6 +25,7 @@ _USELESS_SHARE = 0.9
 @dataclass(frozen=True)
 class KeptFilter(Kept):
     ranges: np.ndarray
+    keys: int
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,15 @@ class FillFilter:
         return self.keys.names
 
     def __call__(self, batches: Batches, task: Task) -> KeptFilter:
-        bits, ranges = np.zeros(self.kind.words, np.uint64), []
+        bits, ranges, count = np.zeros(self.kind.words, np.uint64), [], 0
         for rows in batches:
+            count += rows.height
             words = self.keys.encode(rows).matchable()
             self.kind.add(bits, words)
             if self.with_ranges and len(words):
                 ranges.append(covering_ranges(words))
         kept = _keep(self.dataset, bits, task)
-        return KeptFilter(kept.bucket_rows, kept.bytes, {}, merge_ranges(ranges))
+        return KeptFilter(kept.bucket_rows, kept.bytes, {}, merge_ranges(ranges), count)
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ class RowFilter:
     optional: bool
     """Whether a task may stop applying it, on finding that it drops few rows."""
     own: OwnKeys | None = None
+    source_rows: int | None = None
 
     def on(self, mapping: Mapping[Column, Column]) -> "RowFilter | None":
         """The same filter on equal columns, if there is one for each."""

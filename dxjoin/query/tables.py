@@ -16,16 +16,17 @@ def sql(text: str, tables: Mapping[str, Any] | None = None, **named: Any) -> Que
         raise OptionError("tables maps names to tables, as in tables={'t': 'data/t.parquet'}.")
     given = {**(tables or {}), **named}
     spellings = {name.lower(): name for name in given} | {name: name for name in given}
-    opened: list[Query] = []
+    opened: dict[str, Query] = {}
 
     def open_table(written: str) -> Relation:
         if (name := spellings.get(written) or spellings.get(written.lower())) is None:
             hint = suggest(written, given) if given else "Name it in tables= (-t)."
             raise QueryError(f"There is no table {written!r}. {hint}")
-        opened.append(scan(given[name], name=name))
-        return opened[-1].relation
+        if name not in opened:
+            opened[name] = scan(given[name], name=name)
+        return opened[name].relation
 
-    return Query(bind_statement(columns.text(text), open_table), "", _options(opened))
+    return Query(bind_statement(columns.text(text), open_table), "", _options([*opened.values()]))
 
 
 def chain(tables: Iterable[Any]) -> Query:
