@@ -60,7 +60,7 @@ class FilterMaker:
             handle = stages.reserve(8 * kind.words)
             return RowFilter(handle, kind, targets, nulls_equal, None, label, not forced, own)
         fill = FillFilter(new_id(), keys, kind, integers)
-        placed = self._one_per_thread(stages.parts(stream, keys.names))
+        placed = self._one_per_thread(stages.parts(stream.to_be_reread(), keys.names))
         dataset, outcomes = self._run(f"filter_{label}", stream, placed, fill, fill.dataset)
         if len(placed) > _MOST_PARTS_FETCHED and stages.runner.workers > 1:
             merge = MergeFilters(new_id(), dataset.id, kind.words)

@@ -1,11 +1,13 @@
 """Scans as streams. Frames that live outside the workers are brought into the store first."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dxjoin.execution.runners import Job, OnCluster
+from dxjoin.execution.runners import InProcess, Job, OnCluster
 from dxjoin.execution.stages import StageRunner, new_id
+from dxjoin.io.memo import Memo
 from dxjoin.io.source import Selection, Source
 from dxjoin.lowering.endings import Keep
 from dxjoin.lowering.parts import Converted
@@ -14,12 +16,28 @@ from dxjoin.lowering.stream import FromSource, Stream
 from dxjoin.lowering.task import QUERY
 from dxjoin.plan.logical import Scan
 
+_MOST_MEMO_BYTES = 2**29
+
 
 class Inputs:
     def __init__(self, stages: StageRunner) -> None:
         self._stages = stages
         self._sources: dict[int, Source] = {}
         self._held: dict[Scan, Dataset] = {}
+        self._unread: set[Scan] = set()
+        in_process = isinstance(stages.runner, InProcess)
+        self._memo = Memo(min(stages.budget.held / 4, _MOST_MEMO_BYTES)) if in_process else None
+
+    def expect(self, scans: Iterable[Scan]) -> None:
+        self._unread.update(scans)
+
+    def origin(self, scan: Scan, node: int = QUERY) -> FromSource:
+        source = self.source(scan)
+        others = (other for other in self._unread - {scan} if other.source is scan.source)
+        again = frozenset(name for other in others for _, name in other.fields)
+        selection = replace(selection_of(scan), memo=self._memo, again=again)
+        width = sum(source.width(name) for _, name in scan.fields)
+        return FromSource(source, selection, node, width)
 
     def source(self, scan: Scan) -> Source:
         if id(scan.source) not in self._sources:
@@ -43,10 +61,10 @@ class Inputs:
         return Stream.of(dataset, _names(scan))
 
     def _read(self, scan: Scan, node: int) -> Stream:
-        source = self.source(scan)
-        self._stages.tally.add(node, "rows_stored", source.rows())
-        width = sum(source.width(name) for _, name in scan.fields)
-        return Stream(FromSource(source, selection_of(scan), node, width), _names(scan))
+        origin = self.origin(scan, node)
+        self._stages.tally.add(node, "rows_stored", origin.rows)
+        self._unread.discard(scan)
+        return Stream(origin, _names(scan))
 
     def _computed(self, scan: Scan) -> Dataset:
         """Compute a Dask DataFrame once: its rows may come in another order the next time."""

@@ -7,7 +7,7 @@ from functools import partial
 
 from dxjoin.cost.profile import UNKNOWN_SELECTIVITY, Facts, Profile, fixed_width
 from dxjoin.cost.sample import Draw, Sample, draw
-from dxjoin.execution.inputs import Inputs, selection_of
+from dxjoin.execution.inputs import Inputs
 from dxjoin.execution.runners import InProcess, Job
 from dxjoin.execution.stages import StageRunner
 from dxjoin.expr.tree import Column
@@ -23,6 +23,7 @@ _LARGEST_TABLE_SAMPLED_IN_PROPORTION = 5_000_000
 _LEAST_READ_BYTES = 12 * 2**20
 _LEAST_IN_RUNS = 40_000
 """Neighbouring rows tell less than rows from all over."""
+_LEAST_TASK_ROWS = 2**14
 _SPARE_FOR_FILTERS = 4
 _FEW_BLOCKS = 4
 _READ_SHARE = 0.003
@@ -52,6 +53,7 @@ class Measurer:
         self, scans: list[Scan], wanted: set[Column], keys: list[Column]
     ) -> Mapping[Scan, Profile]:
         profiles, requests = {}, {}
+        self._inputs.expect(scans)
         for scan in scans:
             if dataset := self._inputs.held(scan):
                 profiles[scan] = self.held(dataset, scan.columns, scan.name, wanted, None)
@@ -62,7 +64,7 @@ class Measurer:
         for scan in sorted(scans, key=lambda scan: profiles[scan].work) if self._sampling else ():
             names = tuple(column.id for column in scan.columns if column in wanted)
             if (names or scan.predicate) and not self._inputs.held(scan):
-                selection = narrowed(selection_of(scan), frozenset(names))
+                selection = narrowed(self._inputs.origin(scan).selection, frozenset(names))
                 read = [column for column in scan.columns if column.id in selection.columns]
                 cost = profiles[scan].work * profiles[scan].width(read)
                 # Runs from a file of so few row groups would decode each of them anyway.
@@ -136,8 +138,10 @@ class Measurer:
             quota * _SPARE_FOR_FILTERS if scan.predicate else max(quota, _LEAST_IN_RUNS)
         )
         if whole or read >= population:
-            splits = source.splits(selection, max(population // stages.runner.threads + 1, 2**17))
-            return _Request(selection, splits, population, names, key, quota)
+            # Divided as its scan will be, which can then use what is decoded here.
+            origin = self._inputs.origin(scan)
+            tasks = min(stages.task_count(Stream(origin, names)), population // _LEAST_TASK_ROWS + 1)
+            return _Request(selection.to_be_reread(), origin.splits(tasks, selection), population, names, key, quota)
         splits = source.sample(selection, read, stages.options.seed)
         return _Request(selection, splits, population, names, None, max(quota, _LEAST_IN_RUNS))
 

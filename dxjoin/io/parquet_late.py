@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from dxjoin.io.pages.column import PagedColumn, Stored
+from dxjoin.io.source import Selection
 from dxjoin.kernels.rows import Encoded, Late, Rows
 
 Reader = Callable[[Sequence[str]], pl.DataFrame]
@@ -24,8 +25,8 @@ class Paging:
     spans: Sequence[tuple[int, int]]
     """The batch's rows, counted from the start of the first group."""
 
-    def rows(self, names: Mapping[str, str], read: Reader) -> Rows:
-        numbers = None
+    def rows(self, selection: Selection, read: Reader) -> Rows:
+        names, numbers = selection.columns, None
         if (height := sum(stop - start for start, stop in self.spans)) < self.height:
             numbers = np.concatenate([np.arange(*span, dtype=np.uint32) for span in self.spans])
 
@@ -36,11 +37,17 @@ class Paging:
                 positions[numbers] = np.arange(height)
             return read([id])[id].rechunk(), positions
 
-        paged: dict[str, Late] = {
-            id: PagedColumn(self.columns[name], self.height, partial(fallback, id))
-            for id, name in names.items()
-            if name in self.columns
-        }
+        def column(id: str, name: str) -> Late:
+            stored = self.columns[name]
+            make = partial(PagedColumn, stored, self.height, partial(fallback, id))
+            if selection.memo is None:
+                return make()
+            places = [(chunk.file.path, chunk.offset) for chunk in stored.chunks]
+            size = sum(chunk.size + chunk.full_size for chunk in stored.chunks) + 16 * self.height
+            key = stored.type, *self.spans, *places
+            return selection.memo.column(key, size, make, name in selection.again)
+
+        paged = {id: column(id, name) for id, name in names.items() if name in self.columns}
         others = [id for id in names if id not in paged]
         together = cache(lambda: read(others).rechunk())
         rest = {id: _FromLibrary(together, id) for id in others}

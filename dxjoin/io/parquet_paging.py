@@ -80,7 +80,8 @@ class Pager:
             data = column.data_page_offset
             offset = min(column.dictionary_page_offset or data, data or file.size)
             size = min(max(column.total_compressed_size, 0), file.size)
-            self._chunks[number, leaf] = Chunk(file, max(offset, 0), size), column.compression
+            chunk = Chunk(file, max(offset, 0), size, column.total_uncompressed_size)
+            self._chunks[number, leaf] = chunk, column.compression
         return self._chunks[number, leaf]
 
 

@@ -70,7 +70,7 @@ class ParquetSplit:
             if paging is None:
                 yield Rows.of(self._batch(pieces, selection))
             else:
-                rows = paging.rows(names, partial(self._columns, pieces, names))
+                rows = paging.rows(selection, partial(self._columns, pieces, names))
                 yield where(rows, selection.predicate)
 
     def _columns(

@@ -4,7 +4,7 @@ A partition is a Polars frame whose columns have the dtypes that `types.storage`
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -12,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 
 from dxjoin.expr.tree import Expr
+from dxjoin.io.memo import Memo
 from dxjoin.kernels.rows import Rows
 
 TaskMap = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
@@ -35,6 +36,12 @@ class Selection:
     predicate: Expr | None = None
     ranges: tuple[tuple[str, KeyRanges], ...] = ()
     """Pairs of a column id and the ranges outside which its rows are not wanted."""
+    memo: Memo | None = None
+    again: frozenset[str] = frozenset()
+    """The names that will be read once more, which a reader may keep in the memo until then."""
+
+    def to_be_reread(self) -> "Selection":
+        return replace(self, again=self.again.union(self.columns.values()))
 
 
 class Split(Protocol):

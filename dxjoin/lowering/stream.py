@@ -2,10 +2,11 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dxjoin.expr.tree import Column, Expr
-from dxjoin.io.source import Selection, Source
+from dxjoin.io.source import Selection, Source, Split
 from dxjoin.kernels.partition import Ordering
 from dxjoin.lowering.buckets import ROW_BYTES, Ranges
 from dxjoin.lowering.chunks import Portion
@@ -35,8 +36,10 @@ class FromSource:
 
     def parts(self, count: int, needed: Names, by_position: bool) -> Placed:
         selection = narrowed(self.selection, needed)
-        splits = self.source.splits(selection, max(math.ceil(self.rows / count), 1))
-        return [(Read(split, selection, self.node), None) for split in splits]
+        return [(Read(split, selection, self.node), None) for split in self.splits(count, selection)]
+
+    def splits(self, count: int, selection: Selection) -> Sequence[Split]:
+        return self.source.splits(selection, max(math.ceil(self.rows / count), 1))
 
 
 @dataclass(frozen=True)
@@ -158,6 +161,11 @@ class Stream:
             )
         stream = self.then(Project(exprs), tuple(column.id for column, _ in exprs))
         return replace(stream, bucketing=bucketing, ordering=ordering)
+
+    def to_be_reread(self) -> "Stream":
+        if not isinstance(origin := self.origin, FromSource):
+            return self
+        return replace(self, origin=replace(origin, selection=origin.selection.to_be_reread()))
 
     def is_sorted_by(self, wanted: Ordering) -> bool:
         return self.ordering is not None and self.ordering.first(len(wanted.names)) == wanted

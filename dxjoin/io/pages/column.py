@@ -1,5 +1,6 @@
 """A column of some row groups that is decoded when its rows are asked for, and only those."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ class Chunk(NamedTuple):
     file: File
     offset: int
     size: int
+    full_size: int
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,13 @@ class PagedColumn:
         self._last: tuple[np.ndarray, Encoded] | None = None
         self._raw: tuple[np.ndarray, Pages] | None = None
         self._inflated: np.ndarray | None = None
+        self._lock = threading.Lock()
 
     def encoded(self, numbers: np.ndarray | None) -> Encoded:
+        with self._lock:  # Two scans may share the column.
+            return self._encoded(numbers)
+
+    def _encoded(self, numbers: np.ndarray | None) -> Encoded:
         if self._whole is None:
             try:
                 if self._last and self._last[0] is numbers:
@@ -75,6 +82,7 @@ class PagedColumn:
                 self._whole = self._decoded(None)
             except Unusual:
                 self._whole = self._fallback()
+            self._raw = self._last = None
         values, codes = self._whole
         if numbers is None or codes is None:
             return values, codes if numbers is None else numbers

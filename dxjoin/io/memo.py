@@ -1,0 +1,26 @@
+"""Columns that a query has decoded and will read again: after a sample, a filter or a self-join."""
+
+import threading
+from collections.abc import Callable, Hashable
+
+from dxjoin.kernels.rows import Late
+
+
+class Memo:
+    """It belongs to one run in one process, and holds about `limit` bytes at most."""
+
+    def __init__(self, limit: float) -> None:
+        self._room = limit
+        self._columns: dict[Hashable, Late] = {}
+        self._lock = threading.Lock()
+
+    def column(self, key: Hashable, size: int, make: Callable[[], Late], again: bool) -> Late:
+        """The column from an earlier read, or a new one. It is kept if it will be read `again`."""
+        with self._lock:
+            if key in self._columns:
+                self._room += size
+            column = self._columns.pop(key, None) or make()
+            if again and size <= self._room:
+                self._room -= size
+                self._columns[key] = column
+            return column
