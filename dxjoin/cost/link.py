@@ -7,9 +7,11 @@ import numpy as np
 
 from dxjoin import types
 from dxjoin.cost.profile import Profile
-from dxjoin.cost.sample import Sample, tickets_of
+from dxjoin.cost.sample import Indexed, Sample, tickets_of
 from dxjoin.expr.tree import Column
+from dxjoin.kernels.fold import sums_by
 from dxjoin.kernels.keys import KeyColumns
+from dxjoin.kernels.rows import take, true_positions
 
 Weights = np.ndarray | float
 """A number for each row of a sample, or one number for them all."""
@@ -46,8 +48,8 @@ class End:
             return 1.0
         if not types.fits_int64(self.columns[0].type):
             return 1.0
-        words = sample.index(self.keys)[0].words
-        return (int(((words >= bounds[0]) & (words <= bounds[1])).sum()) or 0.5) / len(words)
+        words = sample.index(self.keys).index.words
+        return (np.count_nonzero((words >= bounds[0]) & (words <= bounds[1])) or 0.5) / len(words)
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,8 @@ class _Seen:
 
 @dataclass(frozen=True)
 class _Alignment:
-    groups: np.ndarray
-    """Each source row's group."""
-    scales: np.ndarray
+    source: Indexed
+    scales: np.ndarray | None
     """How many rows each source row stands for, or 0 if its key is too rare to say."""
     found: np.ndarray
     """Each target row's group; one past the last if it has none."""
@@ -101,9 +102,9 @@ class Link:
         if aligned is None:
             return average * mean(weights)
         message: Weights = 0.0
-        if aligned.scales.any():
-            sums = np.bincount(aligned.groups, aligned.scales * weights, len(aligned.groups) + 1)
-            message = (np.minimum(sums, 1) if at_most_one else sums).take(aligned.found)
+        if aligned.scales is not None:
+            sums = aligned.source.sums(aligned.scales * weights)
+            message = take(np.minimum(sums, 1) if at_most_one else sums, aligned.found)
         if (seen := aligned.seen) is None:
             return message
         average *= seen.typical(weights)
@@ -140,39 +141,35 @@ class Link:
             self.target.columns[0].id
         ):
             return None  # Runs from a sorted file meet another sample only by luck.
-        index, valid = source.index(self.source.keys)
-        target_index, target_valid = target.index(self.target.keys)
-        groups, size = index.groups, len(index.groups)
-        present = np.ones(size) if valid is None else valid.astype(np.float64)
-        counts = np.bincount(groups, present, size + 1)
-        found = index.find(target_index.words).astype(np.int64)
-        found[found < 0] = size
-        if target_valid is not None:
-            found[~target_valid] = size
-        pairs = counts.take(found)
+        mine, theirs = source.index(self.source.keys), target.index(self.target.keys)
+        found, present, size = mine.find(theirs), mine.present, len(mine.groups)
+        pairs = take(mine.counts, found)
         everyone = np.ones(len(found), np.bool_)
         if source.share == 1:
             if target.share == 1 or np.count_nonzero(pairs) >= _TRUSTED_HITS:
-                return _Alignment(groups, present, found, None, 0.0)
-            scales, unknown, witnesses, coverage = np.zeros(size), everyone, everyone, 1.0
+                return _Alignment(mine, present, found, None, 0.0)
+            scales, unknown, witnesses, coverage = None, everyone, everyone, 1.0
         elif self.source.keys.names == (source.key,):
             scales = present * np.where(source.by_row, 1 / source.share, 1)
-            heavy = np.bincount(groups, source.by_row, size + 1).take(found) > 0
-            shown = tickets_of(target_index.words) < source.share
+            heavy = take(mine.sums(source.by_row), found) > 0
+            shown = tickets_of(theirs.index.words) < source.share
             unknown, witnesses, coverage = ~(heavy | shown), shown & ~heavy, 1.0
         else:
-            heavy = counts >= _HEAVY_IN_SAMPLE
-            scales, unknown = present * heavy.take(groups) / source.share, ~heavy.take(found)
+            heavy = take(mine.counts, mine.groups) >= _HEAVY_IN_SAMPLE
+            scales = present * heavy / source.share if heavy.any() else None
+            unknown = pairs < _HEAVY_IN_SAMPLE
             # One popular target key would decide the average by being in the sample or not.
-            popular = np.bincount(target_index.groups).take(target_index.groups) > _TRUSTED_HITS
+            popular = take(theirs.counts, theirs.groups) > _TRUSTED_HITS
             witnesses, coverage = unknown & ~popular, source.share
-        rare = 1 - float(scales[scales > 1].sum()) * source.share / size
-        prior = self._prior * max(rare, 0)
+        scaled = 0.0 if scales is None else float((scales * (scales > 1)).sum())
+        prior = self._prior * max(1 - scaled * source.share / size, 0)
         expected = prior * np.count_nonzero(witnesses) * coverage
-        fanout = prior * (pairs[witnesses].sum() + _PRIOR_PAIRS) / (expected + _PRIOR_PAIRS)
-        of_source = np.bincount(found, witnesses, size + 1).take(groups) * present
-        seen = _Seen(unknown, of_source, pairs * witnesses, float(pairs[witnesses].sum()))
-        return _Alignment(groups, scales, found, seen, float(fanout))
+        of_target = pairs * witnesses
+        total = float(of_target.sum())
+        fanout = prior * (total + _PRIOR_PAIRS) / (expected + _PRIOR_PAIRS)
+        partnered = take(found, true_positions(of_target > 0))
+        of_source = take(sums_by(partnered, np.ones(len(partnered)), size), mine.groups) * present
+        return _Alignment(mine, scales, found, _Seen(unknown, of_source, of_target, total), fanout)
 
 
 def mean(weights: Weights) -> float:

@@ -5,6 +5,7 @@ keep the same keys, so their samples join. Keys with many rows would make such a
 nothing, so their rows are drawn one by one. A larger table gives runs of rows from random places.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -13,9 +14,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from dxjoin.kernels.fold import sums_by
 from dxjoin.kernels.frames import compact, contiguous
 from dxjoin.kernels.index import WordIndex
-from dxjoin.kernels.keys import KeyColumns
+from dxjoin.kernels.keys import KeyColumns, Words
 from dxjoin.kernels.partition import hash_buckets
 from dxjoin.kernels.rows import Rows, take, true_positions
 
@@ -54,9 +56,11 @@ def draw(
         steps = hash_buckets(words, _STEPS, _SALT)
         seen = WordIndex(take(words, _some(rows.height, min(share, _MOST_SCOUTED), random)))
         heavy = seen.words[np.flatnonzero(np.bincount(seen.groups) >= _HEAVY_ROWS)]
-        by_row = WordIndex(heavy).find(words) >= 0
-        steps[by_row] = random.integers(_STEPS, size=np.count_nonzero(by_row))
-        numbers = true_positions(steps < share * _STEPS)
+        by_row = np.zeros(len(words), np.bool_)
+        if len(heavy):
+            by_row = WordIndex(heavy).find(words) >= 0
+            steps[by_row] = random.integers(_STEPS, size=np.count_nonzero(by_row))
+        numbers = true_positions(steps < math.ceil(share * _STEPS))
         tickets, by_row = take(steps, numbers) / _STEPS, take(by_row, numbers)
     frame = (rows if share == 1 else rows.take(numbers)).frame(names)
     return Draw(compact(frame), tickets, by_row, share, rows.height)
@@ -69,6 +73,26 @@ def _some(count: int, share: float, random: np.random.Generator) -> np.ndarray:
     return numbers[numbers < count].astype(np.uint32)
 
 
+class Indexed:
+    """A sample's rows by one key. A group is named by its first row, and the last is empty."""
+
+    def __init__(self, words: Words) -> None:
+        self.index, self.valid = WordIndex(words.values), words.valid
+        self.groups = self.index.groups.view(np.uint32)
+        size = len(self.groups)
+        self.present = np.ones(size) if words.valid is None else words.valid.astype(np.float64)
+        self.counts = self.sums(self.present)
+
+    def sums(self, weights: np.ndarray) -> np.ndarray:
+        return sums_by(self.groups, weights.astype(np.float64, copy=False), len(self.groups) + 1)
+
+    def find(self, other: "Indexed") -> np.ndarray:
+        """The group of each of the other's rows, or the empty one."""
+        none = np.uint32(len(self.groups))
+        found = np.minimum(self.index.find(other.index.words).view(np.uint32), none)
+        return found if other.valid is None else np.where(other.valid, found, none)
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     frame: pl.DataFrame
@@ -79,10 +103,7 @@ class Sample:
     by_row: np.ndarray
     runs: np.ndarray | None
     """For a sample made of runs of neighbouring rows, each row's run."""
-    _indexes: dict[KeyColumns, tuple[WordIndex, np.ndarray | None]] = field(
-        default_factory=dict, init=False
-    )
-
+    _indexes: dict[KeyColumns, Indexed] = field(default_factory=dict, init=False)
     _clustered: dict[str, bool] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -112,11 +133,9 @@ class Sample:
     def has(self, names: Iterable[str]) -> bool:
         return all(name in self.frame for name in names)
 
-    def index(self, keys: KeyColumns) -> tuple[WordIndex, np.ndarray | None]:
-        """The rows' keys, indexed, and which rows can match."""
+    def index(self, keys: KeyColumns) -> Indexed:
         if keys not in self._indexes:
-            words = keys.encode(Rows.of(self.frame))
-            self._indexes[keys] = WordIndex(words.values), words.valid
+            self._indexes[keys] = Indexed(keys.encode(Rows.of(self.frame)))
         return self._indexes[keys]
 
     def is_sorted(self, name: str) -> bool:
@@ -139,7 +158,8 @@ class Sample:
 
     def distinct(self, keys: KeyColumns) -> float:
         """The number of distinct keys in the whole table."""
-        index, valid = self.index(keys)
+        indexed = self.index(keys)
+        index, valid = indexed.index, indexed.valid
         counted = np.ones(self.frame.height, np.bool_) if valid is None else valid.copy()
         if keys.names == (self.key,):
             firsts = counted & (index.groups == np.arange(len(counted)))
@@ -149,7 +169,7 @@ class Sample:
             changes = np.diff(index.words, prepend=0) != 0
             counted &= changes & (np.diff(self.runs, prepend=-1) == 0)
         seen = index.distinct - (valid is not None and len(keys.names) == 1)
-        return max(scale_up(np.bincount(index.groups[counted]), self.share), seen)
+        return max(scale_up(indexed.sums(counted).astype(np.int64), self.share), seen)
 
 
 def scale_up(counts: np.ndarray, share: float) -> float:

@@ -25,7 +25,7 @@ _LEAST_IN_RUNS = 40_000
 """Neighbouring rows tell less than rows from all over."""
 _LEAST_TASK_ROWS = 2**14
 _SPARE_FOR_FILTERS = 4
-_FEW_BLOCKS = 4
+_FEW_BLOCKS = 8
 _READ_SHARE = 0.003
 """Key columns are read whole, smallest first, up to this share of what the query reads."""
 
@@ -140,8 +140,17 @@ class Measurer:
         if whole or read >= population:
             # Divided as its scan will be, which can then use what is decoded here.
             origin = self._inputs.origin(scan)
-            tasks = min(stages.task_count(Stream(origin, names)), population // _LEAST_TASK_ROWS + 1)
-            return _Request(selection.to_be_reread(), origin.splits(tasks, selection), population, names, key, quota)
+            tasks = min(
+                stages.task_count(Stream(origin, names)), population // _LEAST_TASK_ROWS + 1
+            )
+            return _Request(
+                selection.to_be_reread(),
+                origin.splits(tasks, selection),
+                population,
+                names,
+                key,
+                quota,
+            )
         splits = source.sample(selection, read, stages.options.seed)
         return _Request(selection, splits, population, names, None, max(quota, _LEAST_IN_RUNS))
 

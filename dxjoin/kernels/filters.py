@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numba import boolean, int64, uint64
 
-from dxjoin.kernels.compiled import AHEAD, inlined, kernel, mix, prefetch, reads, scale, writes
+from dxjoin.kernels.compiled import kernel, mix, prefetch, reads, scale, writes
 from dxjoin.kernels.memory import empty
 
+_BLOCK = 64
 _PATTERNS = 1024
 _RANGE_CELLS = 10
 
@@ -54,12 +55,15 @@ class BlockedBloom:
         return min(math.ceil(self.capacity / _shape(self.rate)[0]) + 1, 2**31)
 
     def add(self, bits: np.ndarray, keys: np.ndarray) -> None:
-        _bloom_add(keys, _shape(self.rate)[1], bits)
+        self._run(bits, keys, True, np.empty(0, np.bool_))
 
     def test(self, bits: np.ndarray, keys: np.ndarray) -> np.ndarray:
         passed = empty(len(keys), np.bool_)
-        _bloom_test(keys, _shape(self.rate)[1], bits, passed)
+        self._run(bits, keys, False, passed)
         return passed
+
+    def _run(self, bits: np.ndarray, keys: np.ndarray, add: bool, passed: np.ndarray) -> None:
+        _bloom(keys, _shape(self.rate)[1], bits, add, passed, np.empty(_BLOCK, np.uint64))
 
 
 @dataclass(frozen=True)
@@ -152,27 +156,20 @@ def _bitmap_test(keys: Any, low: int, span: int, bits: Any, passed: Any) -> None
         passed[i] = (bits[bit >> np.uint64(6)] >> (bit & np.uint64(63))) & np.uint64(1)
 
 
-@inlined
-def _pattern(h: Any, patterns: Any) -> Any:
-    pattern = patterns[(h >> np.uint64(16)) & np.uint64(_PATTERNS - 1)]
-    turn = (h >> np.uint64(26)) & np.uint64(63)
-    return (pattern << turn) | (pattern >> ((np.uint64(64) - turn) & np.uint64(63)))
-
-
-@kernel(reads(int64), reads(uint64), writes(uint64))
-def _bloom_add(keys: Any, patterns: Any, bits: Any) -> None:
-    for i in range(len(keys)):
-        if i + AHEAD < len(keys):
-            prefetch(bits, scale(mix(keys[i + AHEAD]), len(bits)))
-        h = mix(keys[i])
-        bits[scale(h, len(bits))] |= _pattern(h, patterns)
-
-
-@kernel(reads(int64), reads(uint64), reads(uint64), writes(boolean))
-def _bloom_test(keys: Any, patterns: Any, bits: Any, passed: Any) -> None:
-    for i in range(len(keys)):
-        if i + AHEAD < len(keys):
-            prefetch(bits, scale(mix(keys[i + AHEAD]), len(bits)))
-        h = mix(keys[i])
-        pattern = _pattern(h, patterns)
-        passed[i] = bits[scale(h, len(bits))] & pattern == pattern
+@kernel(reads(int64), reads(uint64), writes(uint64), boolean, writes(boolean), writes(uint64))
+def _bloom(keys: Any, patterns: Any, bits: Any, add: bool, passed: Any, room: Any) -> None:
+    """Add or test the keys. A block is hashed first, while its words are on their way."""
+    for start in range(0, len(keys), _BLOCK):
+        count = min(_BLOCK, len(keys) - start)
+        for i in range(count):
+            room[i] = h = mix(keys[np.uint64(start + i)])
+            prefetch(bits, scale(h, len(bits)))
+        for i in range(count):
+            h = room[i]
+            pattern = patterns[(h >> np.uint64(16)) & np.uint64(_PATTERNS - 1)]
+            turn = (h >> np.uint64(26)) & np.uint64(63)
+            pattern = (pattern << turn) | (pattern >> ((np.uint64(64) - turn) & np.uint64(63)))
+            if add:
+                bits[scale(h, len(bits))] |= pattern
+            else:
+                passed[np.uint64(start + i)] = bits[scale(h, len(bits))] & pattern == pattern

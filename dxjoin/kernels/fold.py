@@ -15,6 +15,7 @@ from dxjoin.kernels.compiled import kernel, reads, writes
 from dxjoin.kernels.frames import decimals
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns, is_own_word
+from dxjoin.kernels.memory import empty, filled
 from dxjoin.kernels.rows import FEW_ROWS, Rows, gather, not_null, take, true_positions
 
 _ADD, _MIN, _MAX, _COUNT = range(4)
@@ -51,8 +52,8 @@ def folded(
             continue
         series = _restored(_reduced(_OPERATIONS[function], own, values, len(firsts)), dtype)
         if present is not None:
-            empty = _reduced(_COUNT, own, values, len(firsts)) == 0
-            series = series.scatter(np.flatnonzero(empty), None)
+            none = _reduced(_COUNT, own, values, len(firsts)) == 0
+            series = series.scatter(np.flatnonzero(none), None)
         result.append(series.alias(name))
     return pl.DataFrame(result)
 
@@ -77,16 +78,24 @@ def _numbers(
     if dtype.is_float() and function == "sum":
         values = series.cast(pl.Float64).to_numpy()
     elif dtype.is_integer() or dtype.is_decimal() or (dtype.is_temporal() and function != "sum"):
-        short = isinstance(dtype, pl.Decimal) and (dtype.precision or 38) <= 18
-        narrow = series.to_physical().cast(pl.Int64, strict=False, wrap_numerical=short)
-        if narrow.has_nulls() or not len(narrow):
+        if not len(series) or (values := _narrowed(series)) is None:
             return None
-        values = narrow.to_numpy()
         if function == "sum" and max(-int(values.min()), int(values.max())) * rows.height >= 2**63:
             return None
     else:
         return None
     return values if codes is None else take(values, codes), present, dtype
+
+
+def _narrowed(series: pl.Series) -> Any:
+    """The integers, or a decimal's digits, in 64 bits. None if one needs more."""
+    if not series.dtype.is_decimal():
+        narrow = series.to_physical().cast(pl.Int64, strict=False)
+        return None if narrow.has_nulls() else narrow.to_numpy()
+    array = series.to_arrow()
+    wide = np.frombuffer(array.buffers()[1], np.int64, 2 * len(array), 16 * array.offset)
+    values = empty(len(array), np.int64)
+    return values if _low_halves(wide, values) else None
 
 
 def _restored(values: np.ndarray, dtype: pl.DataType) -> pl.Series:
@@ -97,12 +106,26 @@ def _restored(values: np.ndarray, dtype: pl.DataType) -> pl.Series:
 
 def _reduced(operation: int, groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     if values.dtype == np.float64 and operation == _ADD:
-        out = np.zeros(count)
-        _add_floats(groups, values, out)
-    else:
-        out = np.full(count, _STARTS[operation], np.int64)
-        _fold(operation, groups, values.view(np.int64), out)
+        return sums_by(groups, values, count)
+    out = filled(count, _STARTS[operation], np.int64)
+    _fold(operation, groups, values.view(np.int64), out)
     return out
+
+
+def sums_by(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """The sum of the floats in each of `count` groups."""
+    out = filled(count, 0, np.float64)
+    _add_floats(groups, values, out)
+    return out
+
+
+@kernel(reads(int64), writes(int64))
+def _low_halves(wide: Any, out: Any) -> bool:
+    lost = 0
+    for i in range(len(out)):
+        out[i] = low = wide[np.uint64(2 * i)]
+        lost |= wide[np.uint64(2 * i + 1)] ^ low >> 63
+    return lost == 0
 
 
 @kernel(int64, reads(uint32), reads(int64), writes(int64))

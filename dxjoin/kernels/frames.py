@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from dxjoin.kernels.memory import empty
-from dxjoin.kernels.text import to_plain_arrow
+from dxjoin.kernels.text import Text, is_plain_text, to_plain_arrow
 
 VIEW_BYTES = 16
 _NEGLIGIBLE_BYTES = 2**14
@@ -44,13 +44,16 @@ def weight(frame: pl.DataFrame) -> int:
 
     Polars' own estimate counts a text once however many rows point to it, as after a join.
     """
-    size, lengths = 0, []
-    for position, column in enumerate(frame):
-        if column.dtype in (pl.String, pl.Binary) or column.dtype.is_nested():
-            lengths.append(_bytes(pl.nth(position), column.dtype).alias(str(position)))
-        else:
-            size += int(column.estimated_size())
-    return size + (sum(frame.select(lengths).row(0)) if lengths else 0)
+    return sum(map(_column_weight, frame.get_columns()))
+
+
+def _column_weight(series: pl.Series) -> int:
+    dtype = series.dtype
+    if is_plain_text(series) and series.n_chunks() == 1:
+        return VIEW_BYTES * len(series) + int(Text(series).lengths.sum(dtype=np.int64))
+    if dtype in (pl.String, pl.Binary) or dtype.is_nested():
+        return int(series.to_frame().select(_bytes(pl.first(), dtype)).item())
+    return int(series.estimated_size())
 
 
 def _bytes(values: pl.Expr, dtype: Any) -> pl.Expr:
@@ -90,13 +93,16 @@ def rebatch(frames: Iterable[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]
         yield stack(held)
 
 
-def compact(frame: pl.DataFrame) -> pl.DataFrame:
-    """The frame, without the text of rows that were filtered out, which its views keep alive."""
+def compact(frame: pl.DataFrame, tolerated: float = 1.5) -> pl.DataFrame:
+    """The frame, without the text of rows that were filtered out, which its views keep alive.
+
+    A column is copied if it keeps more than `tolerated` times its weight.
+    """
     columns = frame.get_columns()
     for number, series in enumerate(columns):
         if series.dtype in (pl.String, pl.Binary) or series.dtype.is_nested():
-            alone = series.to_frame()
-            kept = alone.to_arrow(compat_level=pl.CompatLevel.newest()).get_total_buffer_size()
-            if kept > _NEGLIGIBLE_BYTES and kept > 1.5 * weight(alone):
+            alone = series.to_frame().to_arrow(compat_level=pl.CompatLevel.newest())
+            kept = alone.get_total_buffer_size()
+            if kept > _NEGLIGIBLE_BYTES and kept > tolerated * _column_weight(series):
                 columns[number] = pl.Series(series.name, to_plain_arrow(series))
     return pl.DataFrame(columns) if columns else frame

@@ -110,10 +110,10 @@ def _fill_dense(words: Any, low: int, slots: Any, groups: Any) -> int:
         if i + AHEAD < len(words):
             prefetch(slots, words[i + AHEAD] - low)
         slot = np.uint64(words[i] - low)
-        if slots[slot] < 0:
-            slots[slot] = i
-            distinct += 1
-        groups[i] = slots[slot]
+        # A free slot has -1, which without its sign is greater than any row.
+        first = min(np.uint32(slots[slot]), np.uint32(i))
+        slots[slot] = groups[i] = first
+        distinct += first == i
     return distinct
 
 
@@ -140,7 +140,9 @@ def _look_up(words: Any, slots: Any, insert: bool, groups: Any, waiting: Any) ->
         if insert and 8 * (inserted + count) > 7 * size:
             return -1
         for i in range(count):
-            waiting[i] = scale(mix(words[np.uint64(start + i)]), size) << half | np.uint64(start + i)
+            waiting[i] = scale(mix(words[np.uint64(start + i)]), size) << half | np.uint64(
+                start + i
+            )
         while count:
             left = 0
             for i in range(count):
@@ -149,11 +151,16 @@ def _look_up(words: Any, slots: Any, insert: bool, groups: Any, waiting: Any) ->
                 word, held, first = words[row], slots[slot * _TWO], slots[slot * _TWO + _ONE]
                 free = first == 0
                 if insert:
-                    held, first = held + (word & -np.int64(free)), first + free * np.int64(row + _ONE)
+                    held, first = (
+                        held + (word & -np.int64(free)),
+                        first + free * np.int64(row + _ONE),
+                    )
                     slots[slot * _TWO], slots[slot * _TWO + _ONE] = held, first
                     inserted += free
                 groups[row] = first - 1
-                waiting[np.uint64(left)] = (slot + _ONE if slot + _ONE < size else _ZERO) << half | row
+                waiting[np.uint64(left)] = (
+                    slot + _ONE if slot + _ONE < size else _ZERO
+                ) << half | row
                 left += (held != word) & (not free)
             count = left
     return inserted

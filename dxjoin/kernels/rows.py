@@ -27,9 +27,9 @@ _FIXED_TYPES = {pl.Int32(), pl.Int64(), pl.UInt32(), pl.UInt64(), pl.Float32(), 
 FEW_ROWS = 8192
 """Below this, a library call costs less than preparing for a kernel."""
 _CACHED_BYTES = 2**19
-_POSITIONS = np.argsort(
-    ~np.arange(256)[:, None] >> np.arange(8) & 1, axis=1, kind="stable"
-).astype(np.uint32)
+_POSITIONS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, axis=1, kind="stable").astype(
+    np.uint32
+)
 """For each byte, the positions of its ones, and then of the rest."""
 _counting = np.arange(0, dtype=np.uint32)
 

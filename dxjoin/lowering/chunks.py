@@ -22,6 +22,7 @@ from dxjoin.kernels.text import to_plain_arrow
 from dxjoin.lowering.task import QUERY, Task
 
 _LARGEST_PAGE = 2**21
+_LONG_ROWS = 2**17
 _MAPPED_AT_ONCE = 4
 """Touching one byte of a mapped file may bring in two megabytes around it."""
 
@@ -119,7 +120,8 @@ def frames_of(
     for chunk in chunks:
         if own := chunk.size(portion):
             run.append(chunk)
-            if (size := size + own) >= limit:
+            # Joining chunks copies them, which a long one does not need.
+            if (size := size + own) >= limit or portion.of(chunk.starts)[1] >= _LONG_ROWS:
                 yield stack([pl.DataFrame(part) for part in slices(run, names, portion)])
                 run, size = [], 0.0
     if run:

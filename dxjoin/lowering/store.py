@@ -43,7 +43,8 @@ class Store:
             fits = held + chunk.bytes <= task.budget.held
             entry.bytes += chunk.bytes if fits else 0
         if fits and isinstance(chunk.data, pl.DataFrame):
-            return replace(chunk, data=compact(chunk.data))
+            roomy = 8 * (held + chunk.bytes) <= task.budget.held
+            return replace(chunk, data=compact(chunk.data, 4) if roomy else compact(chunk.data))
         return chunk.spilled(entry.file, task)
 
     def put(self, dataset: str, chunks: list[Chunk], task: Task) -> None:

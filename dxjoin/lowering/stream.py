@@ -36,7 +36,9 @@ class FromSource:
 
     def parts(self, count: int, needed: Names, by_position: bool) -> Placed:
         selection = narrowed(self.selection, needed)
-        return [(Read(split, selection, self.node), None) for split in self.splits(count, selection)]
+        return [
+            (Read(split, selection, self.node), None) for split in self.splits(count, selection)
+        ]
 
     def splits(self, count: int, selection: Selection) -> Sequence[Split]:
         return self.source.splits(selection, max(math.ceil(self.rows / count), 1))
