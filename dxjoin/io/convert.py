@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from dxjoin import types
 from dxjoin.kernels.frames import bounded
+from dxjoin.kernels.rows import FEW_ROWS
+from dxjoin.kernels.text import to_plain_arrow
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,10 +23,16 @@ def to_arrow(frames: Iterable[pl.DataFrame], schema: pa.Schema) -> pa.Table:
         return pa.table([pa.nulls(sum(frame.height for frame in frames))], ["_"]).select([])
     parts = [part.get_columns() for x in frames for part, _ in bounded(x, _CHUNK_BYTES)]
     columns = [
-        pa.chunked_array([types.from_series(part[i], field.type) for part in parts], field.type)
+        pa.chunked_array([_array(part[i], field.type) for part in parts], field.type)
         for i, field in enumerate(schema)
     ]
     return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _array(series: pl.Series, type: pa.DataType) -> pa.Array:
+    if type in (pa.string(), pa.large_string()) and len(series) >= FEW_ROWS:
+        return to_plain_arrow(series).cast(type)
+    return types.from_series(series, type)
 
 
 def to_pandas(frames: Iterable[pl.DataFrame], schema: pa.Schema) -> "pd.DataFrame":

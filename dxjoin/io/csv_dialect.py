@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 from dxjoin.errors import InputError, OptionError, suggest
@@ -96,9 +97,9 @@ class _Row:
     end: int
     """The number of its last line."""
 
-    @property
+    @cached_property
     def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+        return sum(map(bool, map(str.strip, self.cells)))
 
 
 def sniff(head: str, url: str, options: CsvOptions, header: bool | None) -> Dialect | None:
@@ -170,14 +171,13 @@ def _separator(lines: Sequence[str], url: str) -> str:
     usual = "\t" if re.search(r"\.(tsv|tab)\b[^/]*$", url, re.I) else ","
 
     def merit(separator: str) -> tuple[bool, int, bool, bool]:
-        rows = [row for row in _rows(lines, separator) if row.filled]
+        divided = _rows(lines, separator)
+        rows = [row for row in divided if row.filled]
         count, width = _usual_width(rows)
         top = len(rows[0].cells) if rows else 1
         if top > 1 and width == 1:  # A header above ragged rows.
             return True, 0, True, False
-        divides = width > 1 and (
-            top > 1 or separator == "\t" or _title_rows(_rows(lines, separator)) > 0
-        )
+        divides = width > 1 and (top > 1 or separator == "\t" or _title_rows(divided) > 0)
         return divides, count if divides else 0, top == width > 1, separator == usual == "\t"
 
     merits = {separator: merit(separator) for separator in _SEPARATORS}

@@ -16,11 +16,13 @@ from dxjoin.errors import InputError
 from dxjoin.io import csv_text, hive, partition, schemas, spans
 from dxjoin.io.csv_columns import Evidence, Typing, combine, disputed, type_of
 from dxjoin.io.csv_dialect import CsvOptions
-from dxjoin.io.csv_split import CsvSource, Part
+from dxjoin.io.csv_parsed import ParsedBlocks
+from dxjoin.io.csv_split import CsvSource, Parsing, Part
 from dxjoin.io.csv_text import Block, TextFile
 from dxjoin.io.files import File
 from dxjoin.io.frames import FrameSource
 from dxjoin.io.source import Source, TaskMap
+from dxjoin.options import Options
 
 HELD_BYTES = 32 * 2**20
 """Up to this much text is parsed once and kept, rather than parsed on each read."""
@@ -46,9 +48,11 @@ def open_csv(
     inferred = [x for x in names if not types.is_text(overrides.get(x, pa.null()))]
 
     held = sum(block.size for part in parts for block in part.blocks) <= HELD_BYTES
-    survey = (
-        _hold(parts, names, inferred, typing) if held else _survey(parts, inferred, typing, run)
-    )
+    if held:
+        survey = _hold(parts, names, inferred, typing)
+    else:
+        kept = ParsedBlocks(Options.resolve().scratch_directory)
+        survey = _survey(parts, partial(_weigh, typing, names, kept), inferred, run)
     chosen = typing.choose(survey.evidence, partial(_place, parts))
     found = {x: type_of(survey.evidence[x], chosen[x]) for x in inferred}
     found |= {key: values.type for key, values in folders.items()} | dict(overrides)
@@ -65,9 +69,8 @@ def open_csv(
         for i, part in enumerate(parts)
     ]
     if survey.text is None:
-        return CsvSource(
-            name, schema, paths, parts, survey.rows, survey.widths, typing, readings, refresh
-        )
+        parsing = Parsing(typing, readings, kept)
+        return CsvSource(name, schema, paths, parts, survey.rows, survey.widths, parsing, refresh)
 
     columns = {}
     for field in schema:
@@ -156,7 +159,7 @@ def _hold(
 
 
 def _survey(
-    parts: Sequence[Part], inferred: Sequence[str], typing: Typing, run: TaskMap
+    parts: Sequence[Part], weigh_part: Callable[..., Any], inferred: Sequence[str], run: TaskMap
 ) -> _Survey:
     tasks = [
         (number, replace(part, blocks=blocks))
@@ -165,7 +168,7 @@ def _survey(
     ]
 
     def weigh(names: Sequence[str], thorough: bool) -> list[Any]:
-        return run("infer_types", partial(_weigh, typing, names, thorough), [x for _, x in tasks])
+        return run("infer_types", partial(weigh_part, names, thorough), [x for _, x in tasks])
 
     results = weigh(inferred, False)
     blocks = [block for result in results for block in result]
@@ -188,18 +191,28 @@ def _survey(
 
 
 def _weigh(
-    typing: Typing, names: Sequence[str], thorough: bool, part: Part
+    typing: Typing,
+    columns: Sequence[str],
+    kept: ParsedBlocks,
+    names: Sequence[str],
+    thorough: bool,
+    part: Part,
 ) -> list[tuple[int, dict[str, Evidence], dict[str, int]]]:
     """For each block: its rows, and each column's evidence and bytes."""
-    read = names if thorough else list(dict.fromkeys([*part.columns, *names]))
-    return [
-        (
-            frame.height,
-            {name: typing.weigh(frame.get_column(name), thorough)[0] for name in names},
-            {column.name: int(column.estimated_size()) for column in frame},
+    found = []
+    frames = part.read(part.blocks, names if thorough else columns)
+    for frame, block in zip(frames, part.blocks, strict=True):
+        text = frame.to_dict()
+        weighed = {name: typing.weigh(text[name], thorough) for name in names}
+        evidence = {name: own for name, (own, _) in weighed.items()}
+        found.append(
+            (frame.height, evidence, {n: int(x.estimated_size()) for n, x in text.items()})
         )
-        for frame in part.read(part.blocks, read)
-    ]
+        if not thorough:
+            values = {name: own for name, (_, own) in weighed.items() if own is not None}
+            readings = {name: own.fits[0] for name, own in evidence.items() if own.fits}
+            kept.keep(part.place(block), pl.DataFrame(text | values), readings)
+    return found
 
 
 def _warn_of_totals(part: Part, labels: pl.Series) -> None:

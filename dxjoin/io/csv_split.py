@@ -1,4 +1,4 @@
-"""CSV files too large to hold: each read parses the blocks that it needs."""
+"""CSV files too large to hold in memory: each read takes the blocks that it needs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,10 +10,12 @@ import pyarrow as pa
 
 from dxjoin.io import hive, partition, spans
 from dxjoin.io.csv_columns import Typing
+from dxjoin.io.csv_parsed import ParsedBlocks, Place
 from dxjoin.io.csv_text import Block, TextFile
 from dxjoin.io.source import Selection, Source, Split
 from dxjoin.io.spans import Batch, Span
-from dxjoin.kernels.frames import VIEW_BYTES, assemble, stack
+from dxjoin.kernels.buffers import VIEW_BYTES
+from dxjoin.kernels.frames import assemble, stack
 
 _STREAM_SPLITS = 4  # Each split of a compressed file unpacks all that comes before its rows.
 
@@ -29,16 +31,49 @@ class Part:
     implied: Mapping[str, pa.Array] = field(default_factory=dict)
     """The one value of each Hive partition column."""
 
+    def place(self, block: Block) -> Place:
+        return self.text.file.path, block.offset
+
     def read(self, blocks: Sequence[Block], names: Sequence[str]) -> Iterator[pl.DataFrame]:
         """The table's columns as text: null where this file has no such column."""
         own = [self.columns[name] for name in names if name in self.columns]
         for frame in self.text.read(blocks, own):
-            absent = pl.Series(dtype=pl.String).clear(frame.height)
             columns = {
-                name: frame.get_column(self.columns[name]) if name in self.columns else absent
+                name: frame.get_column(self.columns[name])
+                if name in self.columns
+                else pl.Series(dtype=pl.String).clear(frame.height)
                 for name in names
             }
             yield assemble(columns, frame.height)
+
+
+@dataclass(frozen=True)
+class Parsing:
+    """How a table's blocks become values."""
+
+    typing: Typing
+    readings: Mapping[str, str]
+    kept: ParsedBlocks
+
+    def frames(
+        self, part: Part, blocks: Sequence[Block], schema: pa.Schema
+    ) -> Iterator[pl.DataFrame]:
+        """Each block's columns: as text, or as the values that `column` would make of that."""
+        wanted = {f.name: self._own_reading(f) for f in schema if f.name not in part.implied}
+        for kept, run in groupby(blocks, lambda block: self.kept.has(part.place(block), wanted)):
+            if kept and wanted:
+                yield from (self.kept.frame(part.place(block), list(wanted)) for block in run)
+            else:
+                yield from part.read(list(run), list(wanted))
+
+    def column(self, text: pl.Series, field: pa.Field, url: str) -> pl.Series:
+        if text.dtype != pl.String:
+            return text
+        return self.typing.convert(text, field, self.readings.get(field.name), url)
+
+    def _own_reading(self, field: pa.Field) -> str | None:
+        reading = self.readings.get(field.name)
+        return reading if reading and self.typing.readings[reading].type == field.type else None
 
 
 @dataclass(frozen=True)
@@ -47,8 +82,7 @@ class CsvSplit:
     units: Mapping[int, tuple[Part, Block]]
     """The file and block that each span's unit stands for."""
     schema: pa.Schema
-    typing: Typing
-    readings: Mapping[str, str]
+    parsing: Parsing
     rows: int
     bytes: int
 
@@ -66,7 +100,7 @@ class CsvSplit:
     def _blocks(self) -> Iterator[pl.DataFrame]:
         for _, group in groupby(self.units.values(), lambda unit: unit[0].text.file.path):
             parts, blocks = zip(*group, strict=True)
-            yield from parts[0].read(blocks, self.schema.names)
+            yield from self.parsing.frames(parts[0], blocks, self.schema)
 
     def _typed(self, text: pl.DataFrame, span: Span, selection: Selection) -> pl.DataFrame:
         part, columns = self.units[span.unit][0], {}
@@ -76,8 +110,7 @@ class CsvSplit:
             if name in part.implied:
                 columns[id] = hive.repeated(part.implied[name], field, span.rows)
             else:
-                reading = self.readings.get(name)
-                columns[id] = self.typing.convert(text.get_column(name), field, reading, url)
+                columns[id] = self.parsing.column(text.get_column(name), field, url)
         return assemble(columns, span.rows)
 
 
@@ -90,8 +123,7 @@ class CsvSource:
     heights: Sequence[Sequence[int]]
     """For each file, the rows of each block."""
     widths: Mapping[str, float]
-    typing: Typing
-    readings: Mapping[str, str]
+    parsing: Parsing
     refresh: Callable[[Source], Source]
     kind: str = "csv"
 
@@ -135,7 +167,7 @@ class CsvSource:
             units = {span.unit: self._units[span.unit] for batch in batches for span in batch}
             rows = sum(span.rows for batch in batches for span in batch)
             size = round(rows * row_bytes)
-            splits.append(CsvSplit(batches, units, schema, self.typing, self.readings, rows, size))
+            splits.append(CsvSplit(batches, units, schema, self.parsing, rows, size))
         return splits
 
     def _fewer_for_streams(self, plans: Sequence[Sequence[Batch]]) -> Iterator[Sequence[Batch]]:

@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from dxjoin import types
+from dxjoin.kernels.text import Text
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>", "NaT", "\\N"})
 """Null in a column of numbers or dates. In a column of text these are text."""
@@ -49,7 +50,9 @@ class Reading:
 
     def read(self, text: pl.Series) -> pl.Series | None:
         """The values, or None unless all of them are spelled in this way."""
-        if not text.str.contains(f"^(?:{self.pattern})$").all():
+        # Of what the pattern refuses, a cast takes only marked numbers.
+        plain = self.name == "int64" and len(text) and not _is_marked(text)
+        if not (plain or text.str.contains(f"^(?:{self.pattern})$").all()):
             return None
         values = self.parse(text)
         return values if values.null_count() == text.null_count() else None
@@ -118,6 +121,14 @@ def _in_format(format: str) -> Reading:
         type = pa.timestamp("us", "UTC" if "z" in format else None)
         parse = partial(_moments, type, [format.replace(".%f", "%.f")])
     return Reading("date_format", type, ".*[0-9].*", parse)
+
+
+def _is_marked(text: pl.Series) -> bool:
+    """Whether a value starts with a plus or a needless zero. It is far quicker than a pattern."""
+    heads = Text(text).heads >> 16
+    first = heads >> 8
+    zero = (first == ord("0")) & (heads & 255 > 0)
+    return bool((zero | (first == ord("+")) | (heads == ord("-") << 8 | ord("0"))).any())
 
 
 def _cast(type: pa.DataType, text: pl.Series) -> pl.Series:

@@ -1,11 +1,14 @@
 """Filtering partitions and sizing their columns: the steps that every input shares."""
 
+from functools import cache
+
 import polars as pl
 import pyarrow as pa
 
 from dxjoin import expr, types
 from dxjoin.expr.tree import Expr
-from dxjoin.kernels.frames import VIEW_BYTES, assemble, weight
+from dxjoin.kernels.buffers import VIEW_BYTES
+from dxjoin.kernels.frames import assemble, weight
 
 INLINE_BYTES = 12
 
@@ -18,6 +21,7 @@ def keep(frame: pl.DataFrame, predicate: Expr | None) -> pl.DataFrame:
     return frame.filter(mask) if frame.width else assemble({}, int(mask.sum()))
 
 
+@cache
 def fixed_width(type: pa.DataType) -> float | None:
     """The bytes that each stored value takes, unless that depends on the value."""
     if types.is_null(type) or types.is_boolean(type):

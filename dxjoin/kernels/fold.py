@@ -11,10 +11,10 @@ import polars as pl
 import pyarrow as pa
 from numba import float64, int64, uint32
 
+from dxjoin.kernels.buffers import arrow_of, decimals, slots_of
 from dxjoin.kernels.compiled import kernel, reads, writes
-from dxjoin.kernels.frames import decimals
 from dxjoin.kernels.index import WordIndex
-from dxjoin.kernels.keys import KeyColumns, is_own_word
+from dxjoin.kernels.keys import KeyColumns
 from dxjoin.kernels.memory import empty, filled
 from dxjoin.kernels.rows import FEW_ROWS, Rows, gather, not_null, take, true_positions
 
@@ -35,10 +35,9 @@ def folded(
             return None
         inputs[name] = numbers
     columns, keyed = KeyColumns.grouping(keys), rows.read(keys)
-    index = WordIndex(columns.encode(keyed).values)
-    single = keyed.encoded(keys[0])[0]
-    exact = len(keys) == 1 and is_own_word(single.dtype) and not single.has_nulls()
-    if not (exact or index.unique):
+    words = columns.encode(keyed)
+    index = WordIndex(words.values)
+    if not (words.exact or index.unique):
         first = keyed.take(index.groups.view(np.uint32))
         if columns.equal(keyed, columns, first) is not None:
             return None  # Two keys share a hash.
@@ -90,11 +89,9 @@ def _numbers(
 def _narrowed(series: pl.Series) -> Any:
     """The integers, or a decimal's digits, in 64 bits. None if one needs more."""
     if not series.dtype.is_decimal():
-        narrow = series.to_physical().cast(pl.Int64, strict=False)
+        narrow = series.cast(pl.Int64, strict=False)
         return None if narrow.has_nulls() else narrow.to_numpy()
-    array = series.to_arrow()
-    wide = np.frombuffer(array.buffers()[1], np.int64, 2 * len(array), 16 * array.offset)
-    values = empty(len(array), np.int64)
+    wide, values = slots_of(arrow_of(series)).view(np.int64), empty(len(series), np.int64)
     return values if _low_halves(wide, values) else None
 
 

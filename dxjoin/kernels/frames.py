@@ -3,14 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import polars as pl
-import pyarrow as pa
 
-from dxjoin.kernels.memory import empty
+from dxjoin.kernels.buffers import VIEW_BYTES
 from dxjoin.kernels.text import Text, is_plain_text, to_plain_arrow
 
-VIEW_BYTES = 16
 _NEGLIGIBLE_BYTES = 2**14
 
 
@@ -25,13 +22,6 @@ def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     if not frames[0].width:
         return assemble({}, sum(frame.height for frame in frames))
     return pl.concat(frames, rechunk=False)
-
-
-def decimals(unscaled: np.ndarray, type: pa.DataType) -> pl.Series:
-    wide = empty(2 * len(unscaled), np.int64).reshape(-1, 2)
-    wide[:, 0] = unscaled
-    np.right_shift(wide[:, 0], 63, out=wide[:, 1])
-    return pl.Series(pa.Array.from_buffers(type, len(wide), [None, pa.py_buffer(wide)]))
 
 
 def contiguous(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -50,7 +40,7 @@ def weight(frame: pl.DataFrame) -> int:
 def _column_weight(series: pl.Series) -> int:
     dtype = series.dtype
     if is_plain_text(series) and series.n_chunks() == 1:
-        return VIEW_BYTES * len(series) + int(Text(series).lengths.sum(dtype=np.int64))
+        return VIEW_BYTES * len(series) + Text(series).size
     if dtype in (pl.String, pl.Binary) or dtype.is_nested():
         return int(series.to_frame().select(_bytes(pl.first(), dtype)).item())
     return int(series.estimated_size())

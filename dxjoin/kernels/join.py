@@ -74,7 +74,7 @@ class Table:
         words = keys.encode(self.rows)
         self._numbers = None if words.valid is None else true_positions(words.valid)
         self._index = WordIndex(words.matchable())
-        self._collided = False
+        self._exact, self._collided = words.exact, False
         """Whether two different keys of this side share a word."""
         if not (words.exact or self._index.unique):
             groups = self._index.groups.view(np.uint32)
@@ -129,7 +129,7 @@ class Table:
         groups = self._index.find(words.values)
         if words.valid is not None:
             groups[~words.valid] = -1
-        if not (words.exact or self._collided):
+        if not ((words.exact and self._exact) or self._collided):
             # A group's rows all have one key, so its first row speaks for it.
             hits = true_positions(groups >= 0)
             first = self.rows.take(self._rows_of(take(groups.view(np.uint32), hits)))

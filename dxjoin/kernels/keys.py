@@ -26,6 +26,7 @@ class Words:
     valid: np.ndarray | None
     """False where a null key matches nothing. None if there is no such row."""
     exact: bool
+    """Whether equal words mean equal keys, among these and any other exact words."""
 
     def matchable(self) -> np.ndarray:
         return self.values if self.valid is None else self.values[self.valid]
@@ -60,7 +61,8 @@ class KeyColumns:
             combined = empty(rows.height, np.int64)
             _combine(values, part, combined)
             values = combined
-        return Words(values, valid, self.nulls_equal == (False,) and is_own_word(series.dtype))
+        null_word = nulls_equal and series.has_nulls()
+        return Words(values, valid, len(parts) == 1 and is_own_word(series.dtype) and not null_word)
 
     def equal(self, rows: Rows, other: "KeyColumns", other_rows: Rows) -> np.ndarray | None:
         """Whether each pair of rows has equal keys. None if they all have."""
@@ -95,8 +97,6 @@ def _words(series: pl.Series) -> np.ndarray:
     if not is_own_word(series.dtype):
         # Polars hashes NaN like NaN and -0.0 like 0.0, and alike in every process of one version.
         return series.hash().to_numpy().view(np.int64)
-    if series.dtype.is_temporal():
-        series = series.to_physical()
     if series.dtype != pl.UInt64:
         series = series.cast(pl.Int64)
     if series.has_nulls():

@@ -5,10 +5,10 @@ from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 from numba import boolean, int64, uint32
 
-from dxjoin.kernels.compiled import AHEAD, kernel, reads, writes
+from dxjoin.kernels.buffers import arrow_of, bits_of, series_of, slots_of
+from dxjoin.kernels.compiled import AHEAD, kernel, reads
 from dxjoin.kernels.memory import count_ones, empty, load32, load64, move, store32, store64, touch
 
 Encoded = tuple[pl.Series, np.ndarray | None]
@@ -23,7 +23,7 @@ class Late(Protocol):
 
 Columns = Mapping[str, pl.Series | Late]
 
-_FIXED_TYPES = {pl.Int32(), pl.Int64(), pl.UInt32(), pl.UInt64(), pl.Float32(), pl.Float64()}
+_SLOTTED_TYPES = (pl.Int64, pl.String, pl.Float64, pl.Int32, pl.Float32, pl.UInt32, pl.UInt64)
 FEW_ROWS = 8192
 """Below this, a library call costs less than preparing for a kernel."""
 _CACHED_BYTES = 2**19
@@ -148,26 +148,20 @@ class Rows:
 def gather(series: pl.Series, numbers: np.ndarray | None) -> pl.Series:
     if numbers is None:
         return series
-    dtype = series.dtype
-    fixed = dtype in _FIXED_TYPES or dtype.is_temporal() or dtype.is_decimal()
-    if len(numbers) < FEW_ROWS or not fixed or series.n_chunks() > 1 or series.has_nulls():
-        return series.gather(pl.Series(numbers))
-    array = series.to_arrow()
-    width = array.type.byte_width
-    values = take(
-        np.frombuffer(array.buffers()[1], f"V{width}", len(array), width * array.offset), numbers
-    )
-    buffers = [None, pa.py_buffer(values.view(np.uint8))]
-    return pl.Series(series.name, pa.Array.from_buffers(array.type, len(numbers), buffers))
+    dtype, nulls = series.dtype, series.has_nulls()
+    slotted = dtype in _SLOTTED_TYPES or dtype.is_temporal() or dtype.is_decimal()
+    # The null flags are unpacked whole, which a few rows would not repay.
+    few = len(numbers) < max(FEW_ROWS, len(series) // 32 * nulls)
+    if few or not slotted or series.n_chunks() > 1:
+        return series[pl.Series(numbers)]
+    array = arrow_of(series)
+    valid = take(bits_of(array, 0), numbers) if nulls else None
+    return series_of(array.type, take(slots_of(array), numbers), valid, array.buffers()[2:])
 
 
 def flags_of(series: pl.Series) -> np.ndarray:
     """A Boolean column with no nulls, unpacked twenty times as fast as by `to_numpy`."""
-    if len(series) < FEW_ROWS:
-        return series.to_numpy()
-    array = series.to_arrow()
-    bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
-    return bits[array.offset : array.offset + len(array)].view(np.bool_)
+    return series.to_numpy() if len(series) < FEW_ROWS else bits_of(series.to_arrow(), 1)
 
 
 def not_null(series: pl.Series) -> np.ndarray:

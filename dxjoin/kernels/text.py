@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 from numba import boolean, int64, uint32
 
+from dxjoin.kernels.buffers import arrow_of, slots_of
 from dxjoin.kernels.compiled import AHEAD, inlined, kernel, reads, writes
 from dxjoin.kernels.memory import buffer, empty, load32, load64, move, store32, touch
 from dxjoin.kernels.rows import take
@@ -20,12 +21,15 @@ class Text:
     """Some rows of a text column with no nulls, as Arrow's 16-byte views."""
 
     def __init__(self, series: pl.Series, numbers: np.ndarray | None = None) -> None:
-        self._array = array = series.to_arrow(compat_level=pl.CompatLevel.newest())
-        _, views, *data = array.buffers()
+        self._array = array = arrow_of(series)
+        data, own = array.buffers()[2:], slots_of(array)
         self._buffers = np.array([0 if part is None else part.address for part in data], np.int64)
-        own = np.frombuffer(views, "V16", len(array), 16 * array.offset)
         self._views = (own if numbers is None else take(own, numbers)).view(np.uint32)
         self.lengths = self._views[::4]
+
+    @property
+    def size(self) -> int:
+        return int(self.lengths.sum(dtype=np.int64))
 
     @property
     def heads(self) -> np.ndarray:
@@ -35,7 +39,7 @@ class Text:
     def packed(self, with_lengths: bool) -> tuple[np.ndarray, np.ndarray]:
         """The strings end to end, each perhaps after its 32-bit length, and their offsets."""
         offsets = empty(len(self.lengths) + 1, np.int64)
-        size = int(self.lengths.sum(dtype=np.int64)) + 4 * with_lengths * len(self.lengths)
+        size = self.size + 4 * with_lengths * len(self.lengths)
         data = buffer(size)
         _pack(self._views, self._buffers, 4 * with_lengths, data.ctypes.data, offsets)
         return data[:size], offsets

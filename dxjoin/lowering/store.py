@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from dxjoin.io.scratch import ScratchFile
 from dxjoin.kernels.frames import compact
-from dxjoin.lowering.chunks import Chunk, ScratchFile
+from dxjoin.lowering.chunks import Chunk
 from dxjoin.lowering.task import Task
 
 T = TypeVar("T")

@@ -13,7 +13,8 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from dxjoin.lowering.chunks import Chunk, Portion, slices, to_batch
+from dxjoin.io.scratch import to_batch
+from dxjoin.lowering.chunks import Chunk, Portion, slices
 from dxjoin.lowering.store import STORE
 from dxjoin.lowering.task import ACTIVITY, QUERY, Task
 

@@ -4,6 +4,7 @@ A frame's fields are its columns and then its index levels, known by position.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import dask.config
@@ -22,7 +23,7 @@ class Side:
     on: list[Any] | None
     """The labels of the keys; None joins on the index."""
 
-    @property
+    @cached_property
     def meta(self) -> pd.DataFrame:
         return self.frame.iloc[:0] if isinstance(self.frame, pd.DataFrame) else self.frame._meta
 
@@ -39,9 +40,15 @@ class Side:
 
 
 def fields(frame: pd.DataFrame) -> list[pd.Series]:
-    columns = [frame.iloc[:, i] for i in range(frame.shape[1])]
     levels = [frame.index.get_level_values(i) for i in range(frame.index.nlevels)]
-    return [pd.Series(f.array, dtype=f.dtype, copy=False) for f in columns + levels]
+    columns = [values for _, values in frame.reset_index(drop=True).items()]
+    return columns + [pd.Series(level.array, dtype=level.dtype, copy=False) for level in levels]
+
+
+def dtypes(frame: pd.DataFrame) -> list[Any]:
+    """Those of the fields."""
+    index = frame.index
+    return [*frame.dtypes, *(index.get_level_values(i).dtype for i in range(index.nlevels))]
 
 
 def key_arguments(left: Side, right: Side) -> dict[str, Any]:

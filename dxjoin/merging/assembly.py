@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from dxjoin import io
-from dxjoin.merging.arguments import fields
+from dxjoin.merging.arguments import dtypes
 from dxjoin.merging.encoding import decode, is_native
 
 PRESENT = {"left": "left_present", "right": "right_present"}
@@ -42,8 +42,8 @@ class Assembly:
             for side, name in PRESENT.items()
         }
         values = [
-            _gather(table, sources, present, example.dtype) if sources else None
-            for sources, example in zip(self.sources, fields(self.meta), strict=True)
+            _gather(table, sources, present, dtype) if sources else None
+            for sources, dtype in zip(self.sources, dtypes(self.meta), strict=True)
         ]
         width = len(self.meta.columns)
         columns = [_indicator(present) if field is None else field for field in values[:width]]
@@ -64,18 +64,22 @@ def _gather(
     # Arrow's nulls convert to the same values, but for None among booleans.
     pads_itself = len(sources) == 1 and is_native(first.dtype) and first.dtype != "bool"
     if pads_itself or present[first.side].all():
-        return _as_declared(decode(table[first.name].combine_chunks(), first.dtype), dtype)
+        return _as_declared(decode(_whole(table[first.name]), first.dtype), dtype)
     missing = np.ones(len(table), dtype=bool)
     positions = np.full(len(table), -1)
     pieces: list[pd.Series] = []
     for source in sources:
         rows = missing & present[source.side]
-        array = table[source.name].combine_chunks().filter(rows)
+        array = _whole(table[source.name]).filter(rows)
         piece = _as_declared(decode(array, source.dtype), dtype)
         positions[rows] = sum(map(len, pieces)) + np.arange(len(piece))
         pieces.append(piece)
         missing &= ~rows
     return pd.concat(pieces, ignore_index=True).reindex(positions).reset_index(drop=True)
+
+
+def _whole(values: pa.ChunkedArray) -> pa.Array:
+    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
 
 
 def _as_declared(values: pd.Series, dtype: Any) -> pd.Series:

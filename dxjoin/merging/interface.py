@@ -8,7 +8,7 @@ import pandas as pd
 
 from dxjoin import execution
 from dxjoin.errors import OptionError
-from dxjoin.merging.arguments import Side, fields, keys_only, sides
+from dxjoin.merging.arguments import Side, dtypes, fields, keys_only, sides
 from dxjoin.merging.assembly import PRESENT, Assembly, Carried
 from dxjoin.merging.encoding import comparable, encode, encode_key
 from dxjoin.merging.layout import Layout, find_layout
@@ -73,7 +73,7 @@ def merge(
 
 def _carried(name: str, side: Side) -> list[Carried]:
     """Labels may be of any type, or differ only in case, so the engine gets names of our own."""
-    return [Carried(name, f"{name}_{i}", field.dtype) for i, field in enumerate(fields(side.meta))]
+    return [Carried(name, f"{name}_{i}", dtype) for i, dtype in enumerate(dtypes(side.meta))]
 
 
 def _sources(
@@ -81,10 +81,10 @@ def _sources(
 ) -> tuple[tuple[Carried, ...], ...]:
     """A merged key reads one side alone, if that side has every row in the result's dtype."""
     sources = []
-    for origin, example in zip(layout.origins, fields(layout.meta), strict=True):
+    for origin, dtype in zip(layout.origins, dtypes(layout.meta), strict=True):
         choices = [left[origin.left]] if origin.left is not None else []
         choices += [right[origin.right]] if origin.right is not None else []
-        as_declared = [choice for choice in choices if choice.dtype == example.dtype]
+        as_declared = [choice for choice in choices if choice.dtype == dtype]
         if how == "inner":
             choices = (as_declared or choices)[:1]
         elif how in ("left", "leftsemi"):

@@ -8,13 +8,14 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from dask.dataframe.utils import make_meta, meta_nonempty
 
 from dxjoin.errors import OptionError
-from dxjoin.merging.arguments import Side, fields, key_arguments
+from dxjoin.merging.arguments import Side, dtypes, key_arguments
 
-_ROW_KIND = "dxjoin row kind"
+_PRESENT = {"left": "dxjoin left row", "right": "dxjoin right row"}
 
 
 @dataclass(frozen=True)
@@ -39,23 +40,24 @@ def find_layout(left: Side, right: Side, how: str, suffixes: Any, indicator: boo
         with warnings.catch_warnings(action="ignore"):
             examples = _example(left.meta), _example(right.meta)
             meta = make_meta(pd.merge(*examples, indicator=indicator, **arguments))
-        probes = _probe(left, left_values), _probe(right, right_values)
-        probed = pd.merge(*probes, indicator=_ROW_KIND, **arguments)
+        probes = _probe(left, left_values, "left"), _probe(right, right_values, "right")
+        probed = pd.merge(*probes, **arguments)
     except (ValueError, TypeError) as error:
         raise OptionError(f"These frames cannot be merged: {error}") from None
-    kinds = list(probed.iloc[:, -1])
+    on_left, on_right = (probed.pop(_PRESENT[side]).notna().to_numpy() for side in _PRESENT)
+    kinds = np.where(on_left & on_right, "both", np.where(on_left, "left", "right")).tolist()
     if kinds.count("both") != 1:
         raise OptionError("The two indexes have different levels. Call reset_index() and use on=.")
 
-    def source(shown: pd.Series, values: list[list[int]], alone: str) -> int | None:
-        value = shown.iloc[kinds.index(alone if alone in kinds else "both")]
-        return next((i for i, own in enumerate(values) if pd.notna(value) and value in own), None)
+    def sources(values: list[list[int]], alone: str) -> list[int | None]:
+        row = kinds.index(alone if alone in kinds else "both")
+        owners = {value: i for i, own in reversed([*enumerate(values)]) for value in own}
+        levels = [probed.index.get_level_values(i)[row] for i in range(probed.index.nlevels)]
+        shown = [*probed.to_numpy()[row], *([None] if indicator else []), *levels]
+        return [owners.get(value) for value in shown]
 
-    origins = tuple(
-        Origin(source(shown, left_values, "left_only"), source(shown, right_values, "right_only"))
-        for shown in fields(probed if indicator else probed.iloc[:, :-1])
-    )
-    return Layout(meta, origins)
+    origins = map(Origin, sources(left_values, "left"), sources(right_values, "right"))
+    return Layout(meta, tuple(origins))
 
 
 def _example(meta: pd.DataFrame) -> pd.DataFrame:
@@ -70,7 +72,7 @@ def _probe_values(left: Side, right: Side) -> tuple[list[list[int]], list[list[i
     """Two values for each field, all different, except that the first rows' keys match."""
     numbers = iter(range(10, 2**31))
     left_values, right_values = (
-        [[next(numbers), next(numbers)] for _ in fields(side.meta)] for side in (left, right)
+        [[next(numbers), next(numbers)] for _ in dtypes(side.meta)] for side in (left, right)
     )
     for left_key, right_key in zip(left.keys(), right.keys(), strict=True):
         taken = right_values[right_key][0]
@@ -79,9 +81,11 @@ def _probe_values(left: Side, right: Side) -> tuple[list[list[int]], list[list[i
     return left_values, right_values
 
 
-def _probe(side: Side, values: list[list[int]]) -> pd.DataFrame:
+def _probe(side: Side, values: list[list[int]], name: str) -> pd.DataFrame:
     width, names = len(side.meta.columns), side.meta.index.names
-    index = pd.MultiIndex.from_arrays(values[width:], names=names)
-    probe = pd.DataFrame(dict(enumerate(values[:width])), index=range(2))
-    probe.index = index if len(names) > 1 else index.get_level_values(0)
-    return probe.set_axis(side.meta.columns, axis="columns")
+    index = pd.Index(values[width], name=names[0])
+    if len(names) > 1:
+        index = pd.MultiIndex.from_arrays(values[width:], names=names)
+    probe = pd.DataFrame(np.array(values, np.int64)[:width].T, index, side.meta.columns)
+    probe[_PRESENT[name]] = 1
+    return probe

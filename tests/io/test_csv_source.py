@@ -12,13 +12,15 @@ import pytest
 from reading import batches, load, read, same, scan, select
 
 from dxjoin.errors import InputError, OptionError
-from dxjoin.io import csv_source, csv_text
+from dxjoin.io import csv_parsed, csv_source, csv_text
 
 
-@pytest.fixture(params=["held", "in blocks"])
+@pytest.fixture(params=["held", "in blocks", "parsed again"])
 def put(request, tmp_path, monkeypatch):
     """Writes a file. Each test runs again as if its files were too large to hold."""
-    if request.param == "in blocks":
+    if request.param == "parsed again":
+        monkeypatch.setattr(csv_parsed, "_MOST_OF_FREE_SPACE", 0)
+    if request.param != "held":
         monkeypatch.setattr(csv_source, "HELD_BYTES", 0)
         monkeypatch.setattr(csv_text, "BLOCK_BYTES", 16)
 

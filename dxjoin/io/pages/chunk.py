@@ -171,7 +171,7 @@ def _mark(numbers: Any, least: int, occurs: Any) -> None:
 
 @kernel(reads(uint32), int64, reads(int64), writes(uint32), writes(uint32))
 def _rank(numbers: Any, least: int, words: Any, before: Any, ranks: Any) -> None:
-    """A rank is the count of earlier bits. Those stay in the cache, as a table of ranks would not."""
+    """A rank is the count of earlier bits, which fit in the cache better than ranks would."""
     count = 0
     for word in range(len(words)):
         before[word], count = count, count + count_ones(words[word])

@@ -14,8 +14,8 @@ from dxjoin import types
 from dxjoin.io.files import File
 from dxjoin.io.pages import hybrid, snappy
 from dxjoin.io.pages.table import Pages, Unusual
+from dxjoin.kernels.buffers import array_of, decimals, from_arrow, series_of
 from dxjoin.kernels.compiled import kernel, reads, writes
-from dxjoin.kernels.frames import decimals
 from dxjoin.kernels.memory import buffer, empty, load32, load64, move, store8, store32, store64
 from dxjoin.kernels.rows import Encoded, counting, extent, take
 
@@ -181,19 +181,18 @@ class PagedColumn:
         self._ascii = bool(stored.width or self._text.max(initial=0) < 128)
 
     def _series(self, values: np.ndarray) -> pl.Series:
-        type, buffers = self._stored.type, [None, pa.py_buffer(values.view(np.uint8))]
+        type = self._stored.type
         if values.dtype == _VIEW:
-            buffers.append(pa.py_buffer(self._text))
-            array = pa.Array.from_buffers(pa.string_view(), len(values), buffers)
+            array = array_of(pa.string_view(), values, text=[pa.py_buffer(self._text)])
             if not self._ascii:
                 try:
                     array.validate(full=True)
                 except pa.ArrowInvalid:
                     raise Unusual from None
-            return pl.Series(array)
+            return from_arrow(array)
         if pa.types.is_decimal128(type):
             return decimals(values.view(f"i{values.itemsize}"), type)
-        return pl.Series(pa.Array.from_buffers(type, len(values), buffers))
+        return series_of(type, values)
 
 
 @kernel(writes(int64), int64, int64, int64)
