@@ -18,7 +18,6 @@ LEAST_TABLE_ROWS = 100_000
 LEAST_GROUP_ROWS = 4096
 _MOST_SURPLUS_ROWS = 2**19
 """A chunk is read whole, so a few rows of a huge row group are left to the libraries."""
-_GROUPS_CHECKED_FOR_NULLS = 4
 
 _Format = tuple[int, pa.DataType, int, bool]
 
@@ -86,11 +85,10 @@ class Pager:
 
 
 def _format(footer: Footer, field: pa.Field) -> _Format | None:
-    """The column's leaf, type, width and optionality, unless it is seen to have nulls."""
+    """The column's leaf, type, width and optionality, unless its type is left to the libraries."""
     leaf = footer.layout.leaves[field.name].start
     column = footer.metadata.schema.column(leaf)
     width = width_of(field.type, column.physical_type)
-    statistics = [g.column(leaf).statistics for g in footer.groups[:_GROUPS_CHECKED_FOR_NULLS]]
-    if width is None or any(s is not None and s.null_count for s in statistics):
+    if width is None:
         return None
     return leaf, types.plain(field.type), width, column.max_definition_level > 0

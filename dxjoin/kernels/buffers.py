@@ -51,8 +51,8 @@ def from_arrow(array: pa.Array) -> pl.Series:
     return series
 
 
-def decimals(unscaled: np.ndarray, type: pa.DataType) -> pl.Series:
+def decimals(unscaled: np.ndarray, type: pa.DataType, valid: np.ndarray | None = None) -> pl.Series:
     wide = empty(2 * len(unscaled), np.int64).reshape(-1, 2)
     wide[:, 0] = unscaled
     np.right_shift(wide[:, 0], 63, out=wide[:, 1])
-    return series_of(type, wide)
+    return series_of(type, wide, valid)

@@ -77,7 +77,6 @@ WRITERS = [
     by_pyarrow(dictionary_pagesize_limit=3000, compression="gzip", write_statistics=False),
     lambda table, path: pl.DataFrame(table).write_parquet(path, compression="snappy"),
     by_duckdb,
-    required,
 ]
 
 
@@ -87,9 +86,24 @@ def late(path, rows=ROWS):
     return [part for split in source.splits(selection, rows) for part in split.read_late(selection)]
 
 
-@pytest.mark.parametrize("write", WRITERS)
-def test_any_rows_are_decoded_without_a_library(tmp_path, table, write, monkeypatch):
-    write(table, tmp_path / "t.parquet")
+NULLS = {
+    "none": np.zeros(ROWS, bool),
+    "scattered": np.random.default_rng(3).random(ROWS) < 0.3,
+    "one": np.arange(ROWS) == 4100,
+    "stretches": np.arange(ROWS) // 1500 % 4 < 3,
+    "all": np.ones(ROWS, bool),
+}
+
+
+def with_nulls(table, nulls):
+    return table.take(pa.array(np.arange(len(table)), mask=NULLS[nulls][: len(table)]))
+
+
+@pytest.mark.parametrize(
+    ("write", "nulls"), [(required, "none"), *((w, nulls) for w in WRITERS for nulls in NULLS)]
+)
+def test_any_rows_are_decoded_without_a_library(tmp_path, table, write, nulls, monkeypatch):
+    write(with_nulls(table, nulls), tmp_path / "t.parquet")
     expected = pl.DataFrame(pq.read_table(tmp_path / "t.parquet"))
     monkeypatch.setattr("dxjoin.io.parquet_read.ParquetSplit._batch", None)
     random = np.random.default_rng(1)
@@ -117,7 +131,7 @@ def test_any_rows_are_decoded_without_a_library(tmp_path, table, write, monkeypa
         {"use_dictionary": False, "column_encoding": {"n": "DELTA_BINARY_PACKED"}},
     ],
 )
-def test_hidden_nulls_and_other_encodings_go_to_the_libraries(tmp_path, settings):
+def test_nulls_that_no_statistics_show_and_other_encodings_are_read(tmp_path, settings):
     table = pa.table(
         {"n": range(ROWS), "v": [*range(ROWS - 1), None], "s": ["a", None] * (ROWS // 2)}
     )
@@ -136,13 +150,14 @@ def test_public_files_read_as_they_do_through_the_libraries(public_data, monkeyp
             assert mine.equals(theirs) or str(mine.to_pylist()) == str(theirs.to_pylist()), path
 
 
+@pytest.mark.parametrize("nulls", ["none", "scattered"])
 @pytest.mark.parametrize("compression", ["snappy", "none"])
-def test_damage_never_reads_outside_its_buffers(tmp_path, table, compression, monkeypatch):
+def test_damage_never_reads_outside_its_buffers(tmp_path, table, compression, nulls, monkeypatch):
     def refuse(*_):
         raise InputError("left to the libraries")
 
     monkeypatch.setattr("dxjoin.io.parquet_read.ParquetSplit._columns", refuse)
-    small = table.select(["runs", "word", "text"]).slice(0, 300)
+    small = with_nulls(table.select(["runs", "word", "text"]).slice(0, 300), nulls)
     by_pyarrow(compression=compression, data_page_size=200, write_batch_size=50)(
         small, tmp_path / "t.parquet"
     )

@@ -3,21 +3,31 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from numba import boolean, int64, uint32
 
 from dxjoin import types
 from dxjoin.io.files import File
-from dxjoin.io.pages import hybrid, snappy
-from dxjoin.io.pages.table import Pages, Unusual
+from dxjoin.io.pages import pool, snappy
+from dxjoin.io.pages.table import (
+    ADDRESS,
+    COMPRESSED,
+    FIELDS,
+    KIND,
+    PLACE,
+    PLAIN,
+    SIZE,
+    STORED_SIZE,
+    Unusual,
+    page_table,
+)
 from dxjoin.kernels.buffers import array_of, decimals, from_arrow, series_of
-from dxjoin.kernels.compiled import kernel, reads, writes
-from dxjoin.kernels.memory import buffer, empty, load32, load64, move, store8, store32, store64
-from dxjoin.kernels.rows import Encoded, counting, extent, take
+from dxjoin.kernels.memory import buffer, empty, filled
+from dxjoin.kernels.rows import Encoded, counting, extent, take, true_positions
 
 CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP")
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "BYTE_ARRAY": 0}
@@ -57,14 +67,14 @@ def width_of(type: pa.DataType, physical: str) -> int | None:
 
 
 class PagedColumn:
-    """All values of dictionary and plain pages form one pool, and a row is a code into that."""
+    """The rows that are asked for come from the last pool that was made, if it has their pages."""
 
     def __init__(self, stored: Stored, height: int, fallback: Callable[[], Encoded]) -> None:
         self._stored, self._height, self._fallback = stored, height, fallback
         self._whole: Encoded | None = None
         self._last: tuple[np.ndarray, Encoded] | None = None
-        self._raw: tuple[np.ndarray, Pages] | None = None
-        self._inflated: np.ndarray | None = None
+        self._raw: np.ndarray | None = None
+        self._pool: _Pool | None = None
         self._lock = threading.Lock()
 
     def encoded(self, numbers: np.ndarray | None) -> Encoded:
@@ -82,7 +92,7 @@ class PagedColumn:
                 self._whole = self._decoded(None)
             except Unusual:
                 self._whole = self._fallback()
-            self._raw = self._last = None
+            self._raw = self._last = self._pool = None
         values, codes = self._whole
         if numbers is None or codes is None:
             return values, codes if numbers is None else numbers
@@ -94,157 +104,113 @@ class PagedColumn:
         return step > 0 or (step == 0 and 8 * len(numbers) < self._height)
 
     def _decoded(self, numbers: np.ndarray | None) -> Encoded:
-        pages = self._pages()
-        rows = pages.values * ~pages.dictionary
-        ends = rows.cumsum()
-        if ends[-1] != self._height:
-            raise Unusual
-        wanted = counting(self._height) if numbers is None else numbers
-        stops = wanted.searchsorted(ends.astype(np.uint32))
-        starts = np.concatenate([[0], stops[:-1]])
-        needed = stops > starts
-        # Each page's dictionary is the last one before it.
-        owner = np.maximum.accumulate(np.where(pages.dictionary, np.arange(len(rows)), -1))
-        if (owner[pages.indexed] < 0).any():
-            raise Unusual
-        needed[owner[needed & pages.indexed]] = True
-        if self._inflated is None or (needed & ~self._inflated).any():
-            self._inflate(pages, needed if self._inflated is None else np.ones_like(needed))
-        if numbers is None and not (pages.indexed | pages.dictionary).any():
-            return self._series(self._pool), None
-        source = np.where(pages.indexed, owner, np.arange(len(rows)))
-        jobs = [*self._places, pages.indexed, ends - rows, starts, stops]
-        jobs += [self._bases[source], pages.values[source]]
-        codes = empty(len(wanted), np.uint32)
-        if not _locate(
-            np.column_stack(jobs)[stops > starts].ravel(), wanted, numbers is None, codes
-        ):
-            raise Unusual
-        if 2 * len(self._pool) <= len(codes) or (self._pool.dtype == _VIEW and numbers is None):
-            return self._series(self._pool), codes
-        return self._series(take(self._pool, codes)), None
-
-    def _pages(self) -> Pages:
         if self._raw is None:
-            chunks = self._stored.chunks
-            size = sum(chunk.size for chunk in chunks)
-            raw, filled = buffer(size), 0
-            for file in dict.fromkeys(chunk.file for chunk in chunks):
-                with file.reading("Parquet"), open(file.path, "rb", buffering=0) as stream:
-                    for chunk in (chunk for chunk in chunks if chunk.file is file):
-                        stream.seek(chunk.offset)
-                        filled += stream.readinto(raw[filled : filled + chunk.size].data) or 0
-            if filled != size:
-                raise Unusual
-            self._raw = raw, Pages.of(raw, size, self._stored.optional)
-        return self._raw[1]
+            self._raw = self._read()
+        wanted = counting(self._height) if numbers is None else numbers
+        if self._pool is None:
+            self._pool = _Pool(self._stored, self._raw, self._height, wanted)
+        elif not self._pool.has(wanted):
+            self._pool = _Pool(self._stored, self._raw, self._height, counting(self._height))
+        return self._pool.rows(wanted, numbers is None)
 
-    def _inflate(self, pages: Pages, chosen: np.ndarray) -> None:
-        """Decompress the chosen pages, those with values first, and make the pool of these."""
-        assert self._raw is not None
-        stored, raw = self._stored, self._raw[0]
-        order = np.concatenate(
-            [np.flatnonzero(chosen & kind) for kind in (~pages.indexed, pages.indexed)]
-        )
-        sizes = pages.size[order]
-        counts = pages.values * (chosen & ~pages.indexed)
-        if (total := int(sizes.sum())) >= 2**31 or 4 * counts.sum() > total:
+    def _read(self) -> np.ndarray:
+        size = sum(chunk.size for chunk in self._stored.chunks)
+        raw, done = buffer(size), 0
+        for _, run in groupby(self._stored.chunks, lambda chunk: id(chunk.file)):
+            chunks = list(run)
+            file = chunks[0].file
+            with file.reading("Parquet"), open(file.path, "rb", buffering=0) as stream:
+                for chunk in chunks:
+                    stream.seek(chunk.offset)
+                    done += stream.readinto(raw[done : done + chunk.size].data) or 0
+        if done != size:
             raise Unusual
-        data = buffer(total)
-        places = np.zeros(len(chosen), np.int64)
-        places[order] = data.ctypes.data + sizes.cumsum() - sizes
-        blocks = np.column_stack([pages.address, pages.stored_size, places, pages.size])[order]
-        compressed = pages.compressed[order] & (stored.codec != "UNCOMPRESSED") & (sizes > 0)
-        if stored.codec == "SNAPPY" and not snappy.inflate(blocks[compressed]):
+        return raw[:size]
+
+
+class _Pool:
+    """The values of the pages that some rows need. A row is a code into them."""
+
+    def __init__(self, stored: Stored, raw: np.ndarray, height: int, rows: np.ndarray) -> None:
+        self._type, width = stored.type, stored.width
+        self._table = table = page_table(raw, stored.optional, height)
+        chosen = np.zeros(len(table) // FIELDS, np.bool_)
+        pool.choose(table, rows, chosen)
+        text_bytes, size, most = pool.lay_out(table, chosen, 0)
+        if size >= 2**31:
             raise Unusual
-        rest = ~compressed if stored.codec == "SNAPPY" else np.ones(len(order), np.bool_)
-        offsets = blocks[rest] - [raw.ctypes.data, 0, data.ctypes.data, 0]
-        for (start, size, to, full), packed in zip(offsets.tolist(), compressed[rest], strict=True):
-            page: Any = raw[start : start + size]
-            try:
-                page = pa.decompress(page, full, stored.codec) if packed else page
-                data[to : to + full] = np.frombuffer(page, np.uint8)
-            except (OSError, ValueError):
-                raise Unusual from None
-        spans = np.column_stack([places, places + pages.size, pages.levels, pages.values, counts])
-        spans = np.ascontiguousarray(spans[order])
-        count = int(counts.sum())
-        pool = data[: count * stored.width] if stored.width else empty(16 * count, np.uint8)
-        if not _gather_pool(spans.ravel(), stored.width, data.ctypes.data, pool.ctypes.data):
+        self._data = data = buffer(size)
+        pool.lay_out(table, chosen, data.ctypes.data)
+        _inflate(table.reshape(-1, FIELDS)[chosen], raw, data, stored.codec)
+        slots, valid = data if width else empty(most + 1, _VIEW), buffer(height)
+        addresses = data.ctypes.data, slots.ctypes.data, valid.ctypes.data
+        count, nulls = pool.fill(table, width, *addresses)
+        if count < 0:
             raise Unusual
-        places[order] = spans[:, 0]
-        self._places = places, np.zeros_like(places)
-        self._places[1][order] = spans[:, 1]
-        self._pool = pool.view(f"u{stored.width}" if stored.width else _VIEW)
-        self._data, self._bases, self._inflated = data, counts.cumsum() - counts, chosen
-        self._text = data[: int(pages.size[chosen & ~pages.indexed].sum())]
-        self._ascii = bool(stored.width or self._text.max(initial=0) < 128)
+        self._valid = valid[:height].view(np.bool_) if nulls else None
+        count += nulls  # A null's code is that of the zero after the values.
+        self._slots = data[: count * width].view(f"u{width}") if width else slots[:count]
+        self._text = data[: 0 if width else text_bytes]
+        self._ascii = bool(width or self._text.max(initial=0) < 128)
 
-    def _series(self, values: np.ndarray) -> pl.Series:
-        type = self._stored.type
-        if values.dtype == _VIEW:
-            array = array_of(pa.string_view(), values, text=[pa.py_buffer(self._text)])
-            if not self._ascii:
-                try:
-                    array.validate(full=True)
-                except pa.ArrowInvalid:
-                    raise Unusual from None
-            return from_arrow(array)
-        if pa.types.is_decimal128(type):
-            return decimals(values.view(f"i{values.itemsize}"), type)
-        return series_of(type, values)
+    def has(self, rows: np.ndarray) -> bool:
+        return bool(pool.choose(self._table, rows, np.zeros(len(self._table) // FIELDS, np.bool_)))
 
-
-@kernel(writes(int64), int64, int64, int64)
-def _gather_pool(spans: Any, width: int, data: int, to: int) -> bool:
-    """Skip each page's null flags, and add its values to the pool: as they are, or as text views.
-
-    A span is a page's start, end, whether it has flags, its rows, and its values for the pool.
-    """
-    for span in range(0, len(spans), 5):
-        at, end, count = spans[span], spans[span + 1], spans[span + 4]
-        if spans[span + 2]:
-            after = at + 4 + load32(at)
-            if after > end or not hybrid.all_ones(at + 4, after, spans[span + 3]):
-                return False
-            for flag in range(at, after if not width else at):
-                store8(flag, 0)  # So that a page of ASCII text has no high byte.
-            spans[span] = at = after
-        if width:
-            if count * width > end - at:
-                return False
-            if to != at:
-                move(to, at, count * width)
-            to += count * width
-            continue
-        for _ in range(count):
-            length, at = load32(at), at + 4
-            if length > end - at:
-                return False
-            head, tail = load32(at), load64(at + 4)
-            if length <= 12:
-                head &= (1 << 8 * min(length, 4)) - 1
-                tail &= -1 if length == 12 else (1 << 8 * max(length - 4, 0)) - 1
-            else:
-                tail = at - data << 32
-            store32(to, length)
-            store32(to + 4, head)
-            store64(to + 8, tail)
-            at, to = at + length, to + 16
-    return True
-
-
-@kernel(reads(int64), reads(uint32), boolean, writes(uint32))
-def _locate(jobs: Any, numbers: Any, all_rows: bool, codes: Any) -> bool:
-    for job in range(0, len(jobs), 8):
-        first, start, stop, base = jobs[job + 3], jobs[job + 4], jobs[job + 5], jobs[job + 6]
-        if jobs[job + 2]:
-            greatest = hybrid.pick(
-                jobs[job], jobs[job + 1], first, numbers, start, stop, base, all_rows, codes
-            )
-            if not 0 <= greatest < jobs[job + 7]:
-                return False
+    def rows(self, rows: np.ndarray, every: bool) -> Encoded:
+        slots, valid = self._slots, self._valid
+        if valid is not None:
+            codes = self._codes_with_nulls(rows, every, valid)
+        elif every and (self._table[KIND::FIELDS] == PLAIN).all():
+            return self._series(slots, None), None
         else:
-            for i in range(start, stop):
-                codes[np.uint64(i)] = base + numbers[np.uint64(i)] - first
-    return True
+            codes = self._codes(rows, every)
+        null = len(slots) - 1
+        if 2 * len(slots) <= len(codes) or (slots.dtype == _VIEW and every):
+            return self._series(slots, None if valid is None else counting(null + 1) < null), codes
+        return self._series(take(slots, codes), None if valid is None else codes < null), None
+
+    def _codes(self, values: np.ndarray, every: bool) -> np.ndarray:
+        codes = empty(len(values), np.uint32)
+        if not pool.locate(self._table, values, every, codes):
+            raise Unusual
+        return codes
+
+    def _codes_with_nulls(self, rows: np.ndarray, every: bool, valid: np.ndarray) -> np.ndarray:
+        present = true_positions(valid if every else take(valid, rows))
+        values = counting(len(present))
+        if not every:
+            values = empty(len(rows), np.uint32)
+            values = values[: pool.without_nulls(valid, rows, values)]
+        codes = filled(len(rows), len(self._slots) - 1, np.uint32)
+        codes[present] = self._codes(values, every)
+        return codes
+
+    def _series(self, slots: np.ndarray, valid: np.ndarray | None) -> pl.Series:
+        if pa.types.is_decimal128(self._type):
+            return decimals(slots.view(f"i{slots.itemsize}"), self._type, valid)
+        if slots.dtype != _VIEW:
+            return series_of(self._type, slots, valid)
+        array = array_of(pa.string_view(), slots, valid, [pa.py_buffer(self._text)])
+        if not self._ascii:
+            try:
+                array.validate(full=True)
+            except pa.ArrowInvalid:
+                raise Unusual from None
+        return from_arrow(array)
+
+
+def _inflate(pages: np.ndarray, raw: np.ndarray, data: np.ndarray, codec: str) -> None:
+    if codec == "SNAPPY":
+        compressed = pages[:, COMPRESSED] > 0
+        if not snappy.inflate(pages[compressed, :4]):
+            raise Unusual
+        pages = pages[~compressed]
+    for page in pages.tolist():
+        start, to = page[ADDRESS] - raw.ctypes.data, page[PLACE] - data.ctypes.data
+        content: Any = raw[start : start + page[STORED_SIZE]]
+        try:
+            if page[COMPRESSED] and codec != "UNCOMPRESSED":
+                content = pa.decompress(content, page[SIZE], codec)
+            data[to : to + page[SIZE]] = np.frombuffer(content, np.uint8)[: page[SIZE]]
+        except (OSError, ValueError):
+            raise Unusual from None

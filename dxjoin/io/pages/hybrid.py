@@ -7,7 +7,7 @@ from numba import int64, uint32
 
 from dxjoin.io.pages.snappy import varint
 from dxjoin.kernels.compiled import inlined, kernel, reads
-from dxjoin.kernels.memory import buffer, load8, load64, store8, store32, store64
+from dxjoin.kernels.memory import buffer, count_ones, load8, load64, store8, store32, store64
 
 _LEAST_RUN = 24
 _MOST_GROUPS = 63
@@ -85,6 +85,26 @@ def all_ones(at: Any, end: Any, count: Any) -> Any:
             count -= 8 if header & 1 else header >> 1
         at += size
     return count <= 0
+
+
+@inlined
+def flags(at: Any, end: Any, count: Any, out: Any) -> Any:
+    """Store `count` one-bit values as bytes. It gives the ones, or -1 if the page is damaged."""
+    ones, full = 0, out + count
+    while out < full:
+        header, at = varint(at)
+        packed = header & 1
+        count = min((header >> 1) * 8 if packed else header >> 1, full - out)
+        if not 0 <= header < 2**31 or (count + 7 >> 3 if packed else 1) > end - at:
+            return -1
+        for i in range(0, count, 8):
+            byte = load8(at + (i >> 3)) if packed else -(load8(at) & 1)
+            byte &= (1 << min(count - i, 8)) - 1
+            ones += count_ones(byte)
+            # The product has the low seven bits a byte apart.
+            store64(out + i, (byte & 127) * 0x0002040810204081 & 0x01010101010101 | byte >> 7 << 56)
+        at, out = at + (header >> 1 if packed else 1), out + count
+    return ones
 
 
 @inlined

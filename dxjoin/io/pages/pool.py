@@ -1,0 +1,167 @@
+"""Kernels that turn a table of pages into a pool of values, and rows into codes in that pool."""
+
+from typing import Any
+
+import numpy as np
+from numba import boolean, int64, uint32
+
+from dxjoin.io.pages import hybrid
+from dxjoin.io.pages.table import (
+    BASE,
+    BODY,
+    DICTIONARY,
+    FIELDS,
+    FLAGS,
+    FLAGS_SIZE,
+    IN_PAGE,
+    INDEXED,
+    KIND,
+    PLACE,
+    PLAIN,
+    ROWS,
+    SIZE,
+    VALUES,
+)
+from dxjoin.kernels.buffers import VIEW_BYTES
+from dxjoin.kernels.compiled import inlined, kernel, reads, writes
+from dxjoin.kernels.memory import load32, load64, move, store8, store32, store64
+
+
+@inlined
+def _first_from(numbers: Any, low: Any, row: Any) -> Any:
+    """The first position from `low` on whose number is at least `row`."""
+    high = len(numbers)
+    while low < high:
+        middle = low + high >> 1
+        low, high = (middle + 1, high) if numbers[middle] < row else (low, middle)
+    return low
+
+
+@kernel(reads(int64), reads(uint32), writes(boolean))
+def choose(table: Any, numbers: Any, chosen: Any) -> bool:
+    """Flag the pages that these rows need. It says whether all of those are inflated already."""
+    row, start, owner, ready = 0, 0, 0, True
+    for number in range(len(chosen)):
+        page = number * FIELDS
+        owner = number if table[page + KIND] == DICTIONARY else owner
+        row += table[page + ROWS]
+        stop = _first_from(numbers, start, row)
+        if stop > start:
+            chosen[number] = True
+            chosen[owner] |= table[page + KIND] == INDEXED
+            ready &= table[page + PLACE] != 0
+        start = stop
+    return ready
+
+
+@kernel(writes(int64), reads(boolean), int64)
+def lay_out(table: Any, chosen: Any, data: int) -> Any:
+    """Place the chosen pages from `data` on: those with values, a spare slot, and then the rest.
+
+    It gives the bytes of the first kind, the bytes of all, and the most values that they can have.
+    """
+    to, middle, values = data, data, 0
+    for indexed in (False, True):
+        for number in range(len(chosen)):
+            page = number * FIELDS
+            if chosen[number] and (table[page + KIND] == INDEXED) == indexed:
+                table[page + PLACE], to = to, to + table[page + SIZE]
+                values += 0 if indexed else max(table[page + VALUES], table[page + ROWS])
+        if not indexed:
+            middle, to = to, to + VIEW_BYTES
+    return middle - data, to - data, values
+
+
+@inlined
+def _views(at: Any, end: Any, count: Any, data: Any, to: Any) -> Any:
+    """Store a view of each of a page's strings, which follow their lengths."""
+    for _ in range(count):
+        length, at = load32(at), at + 4
+        if length > end - at:
+            return False
+        head, tail = load32(at), load64(at + 4)
+        if length <= 12:
+            head &= (1 << 8 * min(length, 4)) - 1
+            tail &= -1 if length == 12 else (1 << 8 * max(length - 4, 0)) - 1
+        else:
+            tail = at - data << 32
+        store32(to, length)
+        store32(to + 4, head)
+        store64(to + 8, tail)
+        at, to = at + length, to + VIEW_BYTES
+    return True
+
+
+@kernel(writes(int64), int64, int64, int64, int64)
+def fill(table: Any, width: int, data: int, pool: int, valid: int) -> Any:
+    """Put the inflated pages' values in the pool, as they are or as text views, and then a zero.
+
+    It gives their count, or -1, and whether it found nulls. If so, `valid` has a flag for each row.
+    """
+    count, row, flagged, slot = 0, 0, 0, width or VIEW_BYTES
+    for page in range(0, len(table), FIELDS):
+        at, rows, flags = table[page + PLACE], table[page + ROWS], table[page + FLAGS]
+        end, row = at + table[page + SIZE], row + rows
+        if at and flags:
+            size = table[page + FLAGS_SIZE]
+            if flags == IN_PAGE:
+                flags, size = at + 4, load32(at)
+                at = flags + size
+                if at > end:
+                    return -1, False
+            if not hybrid.all_ones(flags, flags + size, rows):
+                for earlier in range(flagged, row - rows):
+                    store8(valid + earlier, 1)
+                table[page + VALUES] = hybrid.flags(flags, flags + size, rows, valid + row - rows)
+                flagged = row
+            for flag in range(table[page + PLACE], at if not width else 0):
+                store8(flag, 0)  # So that a page of ASCII text has no high byte.
+        values, to = table[page + VALUES], pool + count * slot
+        table[page + BODY], table[page + BASE] = at, count
+        if values < 0:
+            return -1, False
+        if at and table[page + KIND] != INDEXED:
+            if not (values * width <= end - at if width else _views(at, end, values, data, to)):
+                return -1, False
+            if width and to != at:
+                move(to, at, values * width)
+            count += values
+    for later in range(flagged, row if flagged else 0):
+        store8(valid + later, 1)
+    for byte in range(slot):
+        store8(pool + count * slot + byte, 0)
+    return count, flagged > 0
+
+
+@kernel(reads(int64), reads(uint32), boolean, writes(uint32))
+def locate(table: Any, numbers: Any, every: bool, codes: Any) -> bool:
+    """Find the code of each of these values. They are numbered in order, without the nulls."""
+    first, start, owner = 0, 0, 0
+    for page in range(0, len(table), FIELDS):
+        if table[page + KIND] == DICTIONARY:
+            owner = page
+            continue
+        stop = _first_from(numbers, start, first + table[page + VALUES])
+        if table[page + KIND] == PLAIN:
+            for i in range(start, stop):
+                codes[np.uint64(i)] = table[page + BASE] + numbers[np.uint64(i)] - first
+        elif stop > start:
+            at, end = table[page + BODY], table[page + PLACE] + table[page + SIZE]
+            base = table[owner + BASE]
+            greatest = hybrid.pick(at, end, first, numbers, start, stop, base, every, codes)
+            if not 0 <= greatest < table[owner + VALUES]:
+                return False
+        first, start = first + table[page + VALUES], stop
+    return start == len(numbers)
+
+
+@kernel(reads(boolean), reads(uint32), writes(uint32))
+def without_nulls(valid: Any, numbers: Any, out: Any) -> int:
+    """For those of these rows that are not null: how many such rows come before each."""
+    count, row, before = 0, 0, 0
+    for i in range(len(numbers)):
+        while row < numbers[i]:
+            before, row = before + valid[np.uint64(row)], row + 1
+        out[np.uint64(count)] = before
+        count += valid[np.uint64(row)]
+    return count
