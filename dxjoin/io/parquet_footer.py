@@ -86,7 +86,8 @@ def open_file(file: File, int96_unit: str = "us") -> pq.ParquetFile:
 def _read(file: File, previous: Footer | None) -> Footer:
     with open_file(file) as reader:
         metadata, schema = reader.metadata, reader.schema_arrow
-        indexes = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
+        pandas = (schema.metadata or {}).get(b"pandas")
+        indexes = json.loads(pandas).get("index_columns", []) if pandas else []
         counters = {
             str(index["name"]): range(index["start"], index["stop"], index["step"])
             for index in indexes

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from numba import int64
 
+from dxjoin.kernels.compiled import kernel, reads, writes
 from dxjoin.kernels.memory import empty
 
 VIEW_BYTES = 16
@@ -51,8 +53,28 @@ def from_arrow(array: pa.Array) -> pl.Series:
     return series
 
 
-def decimals(unscaled: np.ndarray, type: pa.DataType, valid: np.ndarray | None = None) -> pl.Series:
-    wide = empty(2 * len(unscaled), np.int64).reshape(-1, 2)
-    wide[:, 0] = unscaled
-    np.right_shift(wide[:, 0], 63, out=wide[:, 1])
+def decimals(digits: np.ndarray, type: pa.DataType, valid: np.ndarray | None = None) -> pl.Series:
+    wide = empty(2 * len(digits), np.int64).reshape(-1, 2)
+    _widen(digits.astype(np.int64, copy=False), wide.ravel())
     return series_of(type, wide, valid)
+
+
+def unscaled(series: pl.Series) -> np.ndarray | None:
+    """A decimal column's digits in 64 bits, or None if a value needs more. It has no nulls."""
+    wide, narrow = slots_of(arrow_of(series)).view(np.int64), empty(len(series), np.int64)
+    return narrow if _narrow(wide, narrow) else None
+
+
+@kernel(reads(int64), writes(int64))
+def _widen(narrow: Any, wide: Any) -> None:
+    for i in range(len(narrow)):
+        wide[np.uint64(2 * i)], wide[np.uint64(2 * i + 1)] = narrow[i], narrow[i] >> 63
+
+
+@kernel(reads(int64), writes(int64))
+def _narrow(wide: Any, narrow: Any) -> bool:
+    lost = 0
+    for i in range(len(narrow)):
+        narrow[i] = low = wide[np.uint64(2 * i)]
+        lost |= wide[np.uint64(2 * i + 1)] ^ low >> 63
+    return lost == 0

@@ -11,11 +11,11 @@ import polars as pl
 import pyarrow as pa
 from numba import float64, int64, uint32
 
-from dxjoin.kernels.buffers import arrow_of, decimals, slots_of
+from dxjoin.kernels.buffers import decimals, unscaled
 from dxjoin.kernels.compiled import kernel, reads, writes
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.kernels.memory import empty, filled
+from dxjoin.kernels.memory import filled
 from dxjoin.kernels.rows import FEW_ROWS, Rows, gather, not_null, take, true_positions
 
 _ADD, _MIN, _MAX, _COUNT = range(4)
@@ -88,11 +88,10 @@ def _numbers(
 
 def _narrowed(series: pl.Series) -> Any:
     """The integers, or a decimal's digits, in 64 bits. None if one needs more."""
-    if not series.dtype.is_decimal():
-        narrow = series.cast(pl.Int64, strict=False)
-        return None if narrow.has_nulls() else narrow.to_numpy()
-    wide, values = slots_of(arrow_of(series)).view(np.int64), empty(len(series), np.int64)
-    return values if _low_halves(wide, values) else None
+    if series.dtype.is_decimal():
+        return unscaled(series)
+    narrow = series.cast(pl.Int64, strict=False)
+    return None if narrow.has_nulls() else narrow.to_numpy()
 
 
 def _restored(values: np.ndarray, dtype: pl.DataType) -> pl.Series:
@@ -114,15 +113,6 @@ def sums_by(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     out = filled(count, 0, np.float64)
     _add_floats(groups, values, out)
     return out
-
-
-@kernel(reads(int64), writes(int64))
-def _low_halves(wide: Any, out: Any) -> bool:
-    lost = 0
-    for i in range(len(out)):
-        out[i] = low = wide[np.uint64(2 * i)]
-        lost |= wide[np.uint64(2 * i + 1)] ^ low >> 63
-    return lost == 0
 
 
 @kernel(int64, reads(uint32), reads(int64), writes(int64))
