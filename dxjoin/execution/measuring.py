@@ -50,7 +50,7 @@ class Measurer:
         self._stages, self._inputs, self._sampling = stages, inputs, stages.outline.sampled
 
     def __call__(
-        self, scans: list[Scan], wanted: set[Column], keys: list[Column]
+        self, scans: list[Scan], wanted: set[Column], keys: list[tuple[Column, ...]]
     ) -> Mapping[Scan, Profile]:
         profiles, requests = {}, {}
         self._inputs.expect(scans)
@@ -61,7 +61,13 @@ class Measurer:
                 profiles[scan] = self._unsampled(scan, wanted)
         allowance = _READ_SHARE * sum(p.work * p.width(s.columns) for s, p in profiles.items())
         allowance = max(allowance, _LEAST_READ_BYTES)
-        for scan in sorted(scans, key=lambda scan: profiles[scan].work) if self._sampling else ():
+        # Nothing here depends on the order in which the tables were written.
+        work = {
+            column: profile.work for scan, profile in profiles.items() for column in scan.columns
+        }
+        keys = sorted(keys, key=lambda equal: _rank(equal, work))
+        by_size = sorted(scans, key=lambda scan: (profiles[scan].work, scan.name))
+        for scan in by_size if self._sampling else ():
             names = tuple(column.id for column in scan.columns if column in wanted)
             if (names or scan.predicate) and not self._inputs.held(scan):
                 selection = narrowed(self._inputs.origin(scan).selection, frozenset(names))
@@ -74,7 +80,7 @@ class Measurer:
                 )
                 whole = cost <= allowance or few
                 allowance -= cost * whole
-                key = next((key.id for key in keys if key.id in names), None)
+                key = next((c.id for equal in keys for c in equal if c.id in names), None)
                 requests[scan] = self._request(scan, selection, names, key, whole)
         for scan, draws in self._drawn(requests).items():
             profiles[scan] = _with_sample(profiles[scan], requests[scan], draws)
@@ -173,6 +179,11 @@ class Measurer:
             for scan, draws in zip(owners, results, strict=True):
                 drawn[scan] += draws
         return drawn
+
+
+def _rank(equal: Sequence[Column], work: Mapping[Column, float]) -> tuple[float, list[str]]:
+    """A table is thinned by one key only, so the keys of the most rows choose first."""
+    return -sum(work.get(column, 0) for column in equal), sorted(column.name for column in equal)
 
 
 def _draw(split: Split, request: _Request, quota: float, number: int, seed: int) -> list[Draw]:

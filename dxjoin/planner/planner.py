@@ -23,9 +23,9 @@ _MULTIPLYING = 2
 
 class Measurer(Protocol):
     def __call__(
-        self, scans: list[logical.Scan], wanted: set[Column], keys: list[Column]
+        self, scans: list[logical.Scan], wanted: set[Column], keys: list[tuple[Column, ...]]
     ) -> Mapping[logical.Scan, Profile]:
-        """Profile the scans, with samples of the wanted columns, thinned by their first key."""
+        """Profile the scans, with samples of the wanted columns, thinned by one of their keys."""
 
 
 class Planner:
@@ -41,7 +41,8 @@ class Planner:
         """By physical node id."""
         self.wanted: set[Column] = set()
         """The columns that estimates depend on."""
-        self._keys: list[Column] = []
+        self._keys: list[tuple[Column, ...]] = []
+        """Sets of columns that joins make equal."""
         self._scans: dict[logical.Scan, Profile] = {}
         self._shared: dict[str, physical.Node] = {}
         self._logical: dict[int, logical.Node] = {}
@@ -205,17 +206,17 @@ class Planner:
         for node in nodes:
             match node:
                 case logical.Join():
-                    self._keys += [column for key in node.keys for column in (key.left, key.right)]
+                    self._keys += [(key.left, key.right) for key in node.keys]
                 case logical.JoinGraph():
-                    self._keys += [column for cls in node.classes for column in cls.columns]
+                    self._keys += [cls.columns for cls in node.classes]
                 case logical.Aggregate():
                     self.wanted.update(node.keys)
                 case logical.Filter():
                     self.wanted.update(columns_of(node.predicate))
                 case logical.Project():
-                    self.wanted.update(self._keys)
+                    self.wanted.update(*self._keys)
                     self.wanted.update(columns_of(*(e for c, e in node.exprs if c in self.wanted)))
-        self.wanted.update(self._keys)
+        self.wanted.update(*self._keys)
 
     def _check_order(self, nodes: list[logical.Node]) -> None:
         known = [n.name for n in nodes if isinstance(n, logical.Scan)]
