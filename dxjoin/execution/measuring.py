@@ -23,7 +23,6 @@ _LARGEST_TABLE_SAMPLED_IN_PROPORTION = 5_000_000
 _LEAST_READ_BYTES = 12 * 2**20
 _LEAST_IN_RUNS = 40_000
 """Neighbouring rows tell less than rows from all over."""
-_LEAST_TASK_ROWS = 2**14
 _SPARE_FOR_FILTERS = 4
 _FEW_BLOCKS = 8
 _READ_SHARE = 0.003
@@ -144,21 +143,19 @@ class Measurer:
             quota * _SPARE_FOR_FILTERS if scan.predicate else max(quota, _LEAST_IN_RUNS)
         )
         if whole or read >= population:
-            # Divided as its scan will be, which can then use what is decoded here.
-            origin = self._inputs.origin(scan)
-            tasks = min(
-                stages.task_count(Stream(origin, names)), population // _LEAST_TASK_ROWS + 1
-            )
-            return _Request(
-                selection.to_be_reread(),
-                origin.splits(tasks, selection),
-                population,
-                names,
-                key,
-                quota,
-            )
+            splits = self._all_splits(scan, selection, population)
+            return _Request(selection.to_be_reread(), splits, population, names, key, quota)
         splits = source.sample(selection, read, stages.options.seed)
         return _Request(selection, splits, population, names, None, max(quota, _LEAST_IN_RUNS))
+
+    def _all_splits(self, scan: Scan, selection: Selection, rows: int) -> Sequence[Split]:
+        """Where the scan can use what is decoded here, they are the ones that it will have."""
+        origin, stages = self._inputs.origin(scan), self._stages
+        if selection.memo is None:
+            return origin.splits(min(stages.runner.threads, rows // 2**19 + 1), selection)
+        return origin.splits(
+            min(stages.task_count(Stream(origin, ())), rows // 2**14 + 1), selection
+        )
 
     def _drawn(self, requests: Mapping[Scan, _Request]) -> dict[Scan, list[Draw]]:
         owners, calls = [], list[partial[list[Draw]]]()

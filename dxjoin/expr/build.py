@@ -29,6 +29,8 @@ from dxjoin.expr.tree import Call, Expr, Literal
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ONE_ROW = pl.DataFrame(height=1)
+_PLAIN_TYPES = {bool: pa.bool_(), float: pa.float64(), type(None): pa.null()}
+"""To infer them, pyarrow would import pandas, which takes a quarter of a second."""
 _INTEGER_TYPES = (pa.int32(), pa.int64(), pa.decimal128(types.MAX_DIGITS, 0))
 
 
@@ -43,7 +45,7 @@ def literal(value: Any, type: pa.DataType | None = None) -> Literal:
         if type is None:
             return Literal(float(value), DOUBLE)
         return Untyped(value, type) if types.is_integer(type) else Literal(Decimal(value), type)
-    return Literal(value, pa.scalar(value).type)
+    return Literal(value, _PLAIN_TYPES.get(value.__class__) or pa.scalar(value).type)
 
 
 def cast(expr: Expr, type: pa.DataType, *, or_null: bool = False) -> Expr:

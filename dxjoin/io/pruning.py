@@ -116,7 +116,9 @@ def _compared(
     for literal in literals:
         if not isinstance(literal, Literal) or kind is None or domain(literal.type) != kind:
             return None
-        if literal.value is not None:
+        if types.is_integer(literal.type) and literal.value is not None:
+            values.append(literal.value)
+        elif literal.value is not None:
             values.append(ordinal(pa.scalar(literal.value, types.decoded(literal.type))))
     # Statistics leave out NaN, which is greater than every number.
     if types.is_float(column.type) and (
