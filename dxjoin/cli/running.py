@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import click
@@ -58,7 +57,7 @@ def place(workers: int | None = None, cluster: str | None = None) -> Iterator[No
         if workers:
             from dxjoin import execution
 
-            stack.enter_context(execution.local_cluster(workers)).run(_ignore_ctrl_c)
+            stack.enter_context(execution.local_cluster(workers))
         if cluster:
             stack.enter_context(_connect(cluster))
         yield
@@ -83,12 +82,6 @@ def progress() -> Iterator[None]:
 
         with execution.progress(report):
             yield
-
-
-def _ignore_ctrl_c() -> None:
-    """A terminal sends it to the workers too, but it is for the command to stop them."""
-    import_module("polars")  # It installs a handler of its own, so it must come first.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _connect(address: str) -> Any:

@@ -8,10 +8,10 @@ import numpy as np
 from dxjoin import types
 from dxjoin.cost.profile import Profile
 from dxjoin.cost.sample import Indexed, Sample, tickets_of
-from dxjoin.expr.tree import Column
+from dxjoin.expr.tree import Column, ids_of
 from dxjoin.kernels.fold import sums_by
+from dxjoin.kernels.gather import take, true_positions
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.kernels.rows import take, true_positions
 
 Weights = np.ndarray | float
 """A number for each row of a sample, or one number for them all."""
@@ -30,7 +30,7 @@ class End:
 
     @property
     def keys(self) -> KeyColumns:
-        return KeyColumns(tuple(column.id for column in self.columns), self.nulls_equal)
+        return KeyColumns(ids_of(self.columns), self.nulls_equal)
 
     @property
     def sample(self) -> Sample | None:

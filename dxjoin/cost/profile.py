@@ -10,7 +10,7 @@ import pyarrow as pa
 from dxjoin import expr, types
 from dxjoin.cost.sample import Sample
 from dxjoin.errors import EvaluationError
-from dxjoin.expr.tree import Column, Expr, columns_of
+from dxjoin.expr.tree import Column, Expr, columns_of, ids_of
 from dxjoin.kernels.keys import KeyColumns
 
 UNKNOWN_SELECTIVITY = 1 / 3
@@ -61,7 +61,7 @@ class Profile:
             return self.rows
         bounds = [self.facts[column].bounds for column in columns]
         most = math.prod(float(b[1] - b[0] + 1) if b else math.inf for b in bounds)
-        names = tuple(column.id for column in columns)
+        names = ids_of(columns)
         if self.sample and self.sample.has(names) and self.sample.frame.height:
             return min(self.sample.distinct(KeyColumns(names, (False,) * len(names))), most)
         by_origin: dict[Profile, list[Column]] = {}

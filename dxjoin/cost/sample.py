@@ -16,10 +16,11 @@ import polars as pl
 
 from dxjoin.kernels.fold import sums_by
 from dxjoin.kernels.frames import compact, contiguous
+from dxjoin.kernels.gather import take, true_positions
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns, Words
 from dxjoin.kernels.partition import hash_buckets
-from dxjoin.kernels.rows import Rows, take, true_positions
+from dxjoin.kernels.rows import Rows
 
 _STEPS = 2**30
 _SALT = 3

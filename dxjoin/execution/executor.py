@@ -15,12 +15,12 @@ from dxjoin.execution.measuring import Measurer
 from dxjoin.execution.regions import RegionRun
 from dxjoin.execution.sorting import Sorter, ordering_of
 from dxjoin.execution.stages import StageRunner
-from dxjoin.expr.tree import Column
+from dxjoin.expr.tree import Column, ids_of
 from dxjoin.lowering import steps
 from dxjoin.lowering.endings import ByHash, Collect, Discard
 from dxjoin.lowering.filtering import RowFilter
-from dxjoin.lowering.stage import Dataset, Piped
-from dxjoin.lowering.stream import FromParts, Placed, Stream
+from dxjoin.lowering.stage import Dataset
+from dxjoin.lowering.stream import FromParts, Stream
 from dxjoin.plan import logical
 from dxjoin.plan.physical import HashJoin, Node, Operator, Problem, Region, inputs_of
 from dxjoin.plan.pushdown import columns_below
@@ -102,7 +102,7 @@ class Executor:
 
     def _lowered(self, node: Node) -> Stream:
         if isinstance(node, Operator):
-            return replace(self._operator(node), names=_names(node))
+            return replace(self._operator(node), names=ids_of(node.columns))
         if isinstance(node, HashJoin):
             stream: Stream = node.choice.method.run(node, self._joins)
             return stream
@@ -145,7 +145,7 @@ class Executor:
                         f"keep_{node.label}", self.stream(child)
                     )
                 renamed = tuple(zip(own.columns, child.columns, strict=True))
-                return Stream.of(self._shared[own.token], _names(child)).projected(renamed)
+                return Stream.of(self._shared[own.token], ids_of(child.columns)).projected(renamed)
             case logical.Checked():
                 self._validate(node.inputs[1], own.message)
                 return self.stream(child)
@@ -164,14 +164,11 @@ class Executor:
         return self._sorter.sorted(stream, ordering, node.label)
 
     def _union(self, node: Operator) -> Stream:
-        placed: Placed = []
         streams = [
             self.stream(child).projected(tuple(zip(node.columns, child.columns, strict=True)))
             for child in node.inputs
         ]
-        for stream in streams:
-            parts = enumerate(self.stages.parts(stream, stream.names))
-            placed += [(Piped(part, stream.steps, n), home) for n, (part, home) in parts]
+        placed = [part for stream in streams for part in self.stages.piped(stream, stream.names)]
         return Stream(
             FromParts(placed, sum(max(s.origin.bytes, s.peak_bytes) for s in streams)),
             (),
@@ -180,7 +177,7 @@ class Executor:
         )
 
     def _validate(self, offenders: Node, message: str) -> None:
-        ending = Collect(_names(offenders))
+        ending = Collect(ids_of(offenders.columns))
         parts = self.stages.run(f"validate_{offenders.label}", self.stream(offenders), ending)
         table = io.to_arrow(
             [frame for part in parts for frame in part], schema_of(offenders.columns)
@@ -198,10 +195,6 @@ class Executor:
         plan = nested.plan(node)
         nested.stages.run(f"count_{plan.label}", nested.stream(plan), Discard())
         return float(nested.stages.tally.get((plan.id, "rows"), 0))
-
-
-def _names(node: Node) -> tuple[str, ...]:
-    return tuple(column.id for column in node.columns)
 
 
 def schema_of(columns: tuple[Column, ...]) -> pa.Schema:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from dxjoin.execution.sorting import Sorter, ordering_of
 from dxjoin.execution.stages import StageRunner
+from dxjoin.expr.tree import ids_of
 from dxjoin.kernels.aggregate import Aggregation
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.lowering.buckets import bucket_bytes
@@ -21,7 +22,7 @@ def aggregated(
     stream: Stream, node: Operator, logical: Aggregate, stages: StageRunner, sorter: Sorter
 ) -> Stream:
     options, label = stages.options, node.label
-    keys, names = tuple(key.id for key in logical.keys), tuple(c.id for c in node.columns)
+    keys, names = ids_of(logical.keys), ids_of(node.columns)
     aggregation = Aggregation(keys, logical.aggregates)
     final = FinalByHash(aggregation, False, node.inputs[0].columns)
     if stream.bucketing and stream.bucketing.positions(keys) and options.aggregation != "sort":

@@ -7,6 +7,7 @@ from typing import Any
 
 from dxjoin.execution.runners import InProcess, Job, OnCluster
 from dxjoin.execution.stages import StageRunner, new_id
+from dxjoin.expr.tree import ids_of
 from dxjoin.io.memo import Memo
 from dxjoin.io.source import Selection, Source
 from dxjoin.lowering.endings import Keep
@@ -58,13 +59,13 @@ class Inputs:
         if (dataset := self.held(scan)) is None:
             return self._read(scan, node)
         del self._held[scan]
-        return Stream.of(dataset, _names(scan))
+        return Stream.of(dataset, ids_of(scan.columns))
 
     def _read(self, scan: Scan, node: int) -> Stream:
         origin = self.origin(scan, node)
         self._stages.tally.add(node, "rows_stored", origin.rows)
         self._unread.discard(scan)
-        return Stream(origin, _names(scan))
+        return Stream(origin, ids_of(scan.columns))
 
     def _computed(self, scan: Scan) -> Dataset:
         """Compute a Dask DataFrame once: its rows may come in another order the next time."""
@@ -72,7 +73,7 @@ class Inputs:
         selection, stages = selection_of(scan), self._stages
         graph, keys = source.graph(selection)
         part = Converted(source.converter(selection))
-        keep = Keep(new_id(), _names(scan), None)
+        keep = Keep(new_id(), ids_of(scan.columns), None)
         stage = Stage(stages.settings, {}, (), keep)
         calls = [partial(_convert, part, number) for number in range(len(keys))]
         outcomes = stages.job(Job(f"load_{scan.name}", calls, stage, graph=graph, inputs=keys))
@@ -82,10 +83,6 @@ class Inputs:
 
 def selection_of(scan: Scan) -> Selection:
     return Selection({column.id: name for column, name in scan.fields}, scan.predicate)
-
-
-def _names(scan: Scan) -> tuple[str, ...]:
-    return tuple(column.id for column in scan.columns)
 
 
 def _convert(part: Converted, index: int, stage: Stage, partition: Any) -> Outcome:

@@ -11,6 +11,7 @@ from dxjoin.cost.profile import Profile
 from dxjoin.errors import TooLargeError
 from dxjoin.execution.filtering import FilterMaker
 from dxjoin.execution.stages import StageRunner
+from dxjoin.expr.tree import ids_of
 from dxjoin.joins import Shuffle
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.lowering.buckets import ROW_BYTES, bucket_bytes, join_parts, join_work
@@ -154,7 +155,7 @@ class JoinStages:
             stream = replace(stream, bucketing=replace(stream.bucketing, key=tuple(parts)))
         return replace(
             stream,
-            names=tuple(column.id for column in join.columns),
+            names=ids_of(join.columns),
             peak_bytes=max(stream.peak_bytes, size),
             title=f"join_{join.label}",
         )

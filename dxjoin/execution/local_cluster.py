@@ -5,6 +5,7 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import dask.config
@@ -41,6 +42,7 @@ def local_cluster(
 
 def _ignore_interrupts() -> None:
     """A terminal sends Ctrl-C to the workers too, but it is for the client to close them."""
+    import_module("polars")  # It installs a handler of its own, so it must come first.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 

@@ -68,10 +68,14 @@ class StageRunner:
         # not divide pieces by position.
         return stream.parts(self.task_count(stream), frozenset(names), by_position=not self.lazy)
 
+    def piped(self, stream: Stream, names: Sequence[str]) -> Placed:
+        """The stream's parts, each with its steps."""
+        parts = enumerate(self.parts(stream, names))
+        return [(Piped(part, stream.steps, number), home) for number, (part, home) in parts]
+
     def whole(self, stream: Stream, names: Sequence[str]) -> Part:
         """All of a stream as one part, for a worker to compute for itself."""
-        parts = enumerate(self.parts(stream, names))
-        return Several([Piped(part, stream.steps, number) for number, (part, _) in parts])
+        return Several([part for part, _ in self.piped(stream, names)])
 
     def bucket_count(self, size: float) -> int:
         """Many more buckets than tasks, which then take as many as their real sizes allow."""
@@ -134,10 +138,7 @@ class StageRunner:
 
     def waves(self, name: str, stream: Stream) -> Iterator[Dataset]:
         """The stream in order, as datasets of a partition for each thread."""
-        placed, threads = self.parts(stream, stream.names), self.runner.threads
-        piped: Placed = [
-            (Piped(part, stream.steps, n), home) for n, (part, home) in enumerate(placed)
-        ]
+        piped, threads = self.piped(stream, stream.names), self.runner.threads
         for first in range(0, len(piped), threads):
             wave = FromParts(piped[first : first + threads])
             yield self.keep(name, replace(stream, origin=wave, steps=()))

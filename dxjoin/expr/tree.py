@@ -69,6 +69,10 @@ def columns_of(*exprs: Expr | None) -> tuple[Column, ...]:
     return tuple(found)
 
 
+def ids_of(columns: Iterable[Column]) -> tuple[str, ...]:
+    return tuple(column.id for column in columns)
+
+
 def substitute(expr: Expr, mapping: Mapping[Column, Expr]) -> Expr:
     match expr:
         case Column():

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dxjoin import types
 from dxjoin.kernels.frames import bounded
-from dxjoin.kernels.rows import FEW_ROWS
+from dxjoin.kernels.gather import FEW_ROWS
 from dxjoin.kernels.text import to_plain_arrow
 
 if TYPE_CHECKING:

@@ -1,11 +1,10 @@
 """Joins Parquet files of one schema into one file, without decoding their pages."""
 
-import os
 from typing import IO
 
 from dxjoin.io import thrift
+from dxjoin.io.parquet_frame import MAGIC, FramedFile, footer_of
 
-_MAGIC = b"PAR1"
 _COPY_BYTES = 2**23
 
 # Field numbers in parquet.thrift.
@@ -16,29 +15,20 @@ _METADATA_OFFSETS = (9, 10, 11, 14)
 
 
 class Appender:
-    """Copies each file's pages to the stream, then writes one footer for them all."""
+    """Copies each file's pages to the output, then writes one footer for them all."""
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self.size = 0
-        self._stream = stream
+    def __init__(self, out: FramedFile) -> None:
+        self._out = out
         self._footers: list[tuple[int, bytes]] = []
-        self._write(_MAGIC)
 
     def append(self, file: IO[bytes]) -> None:
-        end = file.seek(-8, os.SEEK_END)
-        length = int.from_bytes(file.read(4), "little")
-        file.seek(end - length)
-        self._footers.append((self.size - len(_MAGIC), file.read(length)))
-        for position in range(file.seek(len(_MAGIC)), end - length, _COPY_BYTES):
-            self._write(file.read(min(_COPY_BYTES, end - length - position)))
+        end, footer = footer_of(file)
+        self._footers.append((self._out.size - len(MAGIC), footer))
+        for position in range(file.seek(len(MAGIC)), end, _COPY_BYTES):
+            self._out.write(file.read(min(_COPY_BYTES, end - position)))
 
     def finish(self) -> None:
-        footer = self._footers[0][1] if len(self._footers) == 1 else self._merged_footer()
-        self._write(footer + len(footer).to_bytes(4, "little") + _MAGIC)
-
-    def _write(self, data: bytes) -> None:
-        self._stream.write(data)
-        self.size += len(data)
+        self._out.close(self._footers[0][1] if len(self._footers) == 1 else self._merged_footer())
 
     def _merged_footer(self) -> bytes:
         rows, groups = 0, []

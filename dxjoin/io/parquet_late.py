@@ -7,7 +7,8 @@ from functools import cache, partial
 import numpy as np
 import polars as pl
 
-from dxjoin.io.pages.column import PagedColumn, Stored
+from dxjoin.io.pages.column import PagedColumn
+from dxjoin.io.pages.stored import Stored
 from dxjoin.io.source import Selection
 from dxjoin.kernels.rows import Encoded, Late, Rows
 

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from dxjoin import types
-from dxjoin.io.pages.column import CODECS, Chunk, Stored, width_of
+from dxjoin.io.pages.stored import CODECS, Chunk, Stored, width_of
 from dxjoin.io.parquet_footer import Footer
 from dxjoin.io.parquet_late import Paging
 from dxjoin.io.parquet_read import Piece, same_storage

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
 from typing import IO, Any
@@ -16,6 +16,7 @@ from dxjoin.io import hive
 from dxjoin.io.files import PARQUET_SUFFIX
 from dxjoin.io.pages.writer import PageWriter
 from dxjoin.io.parquet_append import Appender
+from dxjoin.io.parquet_frame import FramedFile
 from dxjoin.io.parquet_write import BATCH_BYTES, COMPRESSIONS, Encoder, serialized
 from dxjoin.io.source import Writer, Written
 from dxjoin.io.staging import Destination, Stage, staged_files
@@ -97,17 +98,11 @@ class _PartWriter:
         return Written(tuple(files), size)
 
     def _paged(self, rows: Iterator[Rows], names: Sequence[str]) -> Written:
-        with self.stage.create() as (name, stream):
-            with self.stage.writing():
-                writer = PageWriter(
-                    stream, self.encoder.empty().getvalue(), self.encoder.compression
-                )
-            for part in rows:
-                with self.stage.writing():
-                    writer.append(part, names)
-            with self.stage.writing():
-                writer.finish()
-        return Written((name,), writer.size)
+        def begin(out: FramedFile) -> PageWriter:
+            return PageWriter(out, self.encoder.empty(), self.encoder.compression, names)
+
+        name, size = _write_file(self.stage, rows, begin)
+        return Written((name,), size)
 
     def _encode(self, frame: pl.DataFrame) -> IO[bytes]:
         with self.stage.writing():
@@ -141,17 +136,19 @@ def _sizeable(rows: Iterator[Rows], names: Sequence[str]) -> Iterator[Rows]:
             yield from map(Rows.of, rebatch((part.frame(names) for part in run), BATCH_BYTES))
 
 
-def _write_file(stage: Stage, parts: Iterable[IO[bytes]]) -> tuple[str, int]:
-    """Stages one file that has the rows of all these Parquet files. Gives its name and size."""
+def _write_file(
+    stage: Stage, parts: Iterable[Any], begin: Callable[[FramedFile], Any] = Appender
+) -> tuple[str, int]:
+    """Stages one file of these parts, by default Parquet files. Gives its name and size."""
     with stage.create() as (name, stream):
         with stage.writing():
-            appender = Appender(stream)
+            writer = begin(out := FramedFile(stream))
         for part in parts:
             with stage.writing():
-                appender.append(part)
+                writer.append(part)
         with stage.writing():
-            appender.finish()
-    return name, appender.size
+            writer.finish()
+    return name, out.size
 
 
 def _key_positions(schema: pa.Schema, partition_by: str | Sequence[str] | None) -> list[int]:

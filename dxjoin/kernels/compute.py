@@ -9,7 +9,8 @@ import polars as pl
 
 from dxjoin import expr
 from dxjoin.expr.tree import Column, Expr, columns_of, conjunction, conjuncts
-from dxjoin.kernels.rows import FEW_ROWS, Rows, flags_of, take
+from dxjoin.kernels.gather import FEW_ROWS, flags_of, take
+from dxjoin.kernels.rows import Rows
 
 
 def where(rows: Rows, predicate: Expr | None) -> Rows:

@@ -13,10 +13,11 @@ from numba import float64, int64, uint32
 
 from dxjoin.kernels.buffers import decimals, unscaled
 from dxjoin.kernels.compiled import kernel, reads, writes
+from dxjoin.kernels.gather import FEW_ROWS, gather, not_null, take, true_positions
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.kernels.memory import filled
-from dxjoin.kernels.rows import FEW_ROWS, Rows, gather, not_null, take, true_positions
+from dxjoin.kernels.rows import Rows
 
 _ADD, _MIN, _MAX, _COUNT = range(4)
 _OPERATIONS = {"sum": _ADD, "min": _MIN, "max": _MAX}

@@ -13,7 +13,8 @@ _NEGLIGIBLE_BYTES = 2**14
 
 def assemble(columns: Mapping[str, pl.Series], height: int) -> pl.DataFrame:
     """A frame of these columns, which keeps its height even if there are none."""
-    return pl.DataFrame(columns) if columns else pl.DataFrame(height=height)
+    named = [series.alias(name) for name, series in columns.items()]  # Quicker than a dict.
+    return pl.DataFrame(named) if named else pl.DataFrame(height=height)
 
 
 def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:

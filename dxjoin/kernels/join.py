@@ -10,9 +10,10 @@ import polars as pl
 from dxjoin import expr
 from dxjoin.expr.tree import Expr, columns_of
 from dxjoin.kernels.frames import contiguous, weight
+from dxjoin.kernels.gather import flags_of, take, true_positions
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.kernels.rows import Rows, flags_of, take, true_positions
+from dxjoin.kernels.rows import Rows
 
 _MOST_PAIRS = 2**19
 """In one batch, where rows multiply. More would push their row numbers out of the cache."""

@@ -12,8 +12,9 @@ import polars as pl
 from numba import int64
 
 from dxjoin.kernels.compiled import kernel, mix, reads, writes
+from dxjoin.kernels.gather import FEW_ROWS, flags_of, gather, not_null, take
 from dxjoin.kernels.memory import empty
-from dxjoin.kernels.rows import FEW_ROWS, Rows, flags_of, gather, not_null, take
+from dxjoin.kernels.rows import Rows
 from dxjoin.kernels.text import Text, is_plain_text
 
 _NULL_WORD = 0x5BD1E9955BD1E995

@@ -11,8 +11,8 @@ from numba import boolean, int64, uint32
 
 from dxjoin.kernels.buffers import arrow_of, slots_of
 from dxjoin.kernels.compiled import AHEAD, inlined, kernel, reads, writes
+from dxjoin.kernels.gather import take
 from dxjoin.kernels.memory import buffer, empty, load32, load64, move, store32, touch
-from dxjoin.kernels.rows import take
 
 _INLINE_BYTES = 12
 

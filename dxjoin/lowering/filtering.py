@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from dxjoin.expr.tree import Column
+from dxjoin.expr.tree import Column, ids_of
 from dxjoin.io.source import KeyRanges
 from dxjoin.kernels.filters import KeyFilter, covering_ranges, merge_ranges
+from dxjoin.kernels.gather import take
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.kernels.rows import Rows, take
+from dxjoin.kernels.rows import Rows
 from dxjoin.lowering.endings import Keep, Kept
 from dxjoin.lowering.stage import Dataset, Names, Part, Stored
 from dxjoin.lowering.store import STORE
@@ -110,7 +111,7 @@ class RowFilter:
         return None
 
     def step(self, node: int) -> "ApplyFilter":
-        keys = KeyColumns(tuple(column.id for column in self.columns), self.nulls_equal)
+        keys = KeyColumns(ids_of(self.columns), self.nulls_equal)
         return ApplyFilter(
             self.dataset.id, self.kind, keys, node, self.source, self.optional, self.own
         )

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from dxjoin import types
-from dxjoin.expr.tree import columns_of
+from dxjoin.expr.tree import columns_of, ids_of
 from dxjoin.kernels.frames import weight
 from dxjoin.kernels.join import JoinSpec, Table
 from dxjoin.kernels.join import Side as SideSpec
@@ -182,7 +182,7 @@ class ProbeBuckets:
 
 
 def key_columns(join: HashJoin, side: Side) -> KeyColumns:
-    names = tuple(column.id for column in join.key_columns(side))
+    names = ids_of(join.key_columns(side))
     return KeyColumns(names, tuple(key.nulls_equal for key in join.keys))
 
 

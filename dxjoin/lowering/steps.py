@@ -3,15 +3,11 @@
 import time
 from dataclasses import dataclass
 
-from dxjoin.expr.tree import Column, Expr, columns_of
+from dxjoin.expr.tree import Column, Expr, columns_of, ids_of
 from dxjoin.kernels.compute import computed, where
 from dxjoin.kernels.rows import Rows
 from dxjoin.lowering.stage import Names
 from dxjoin.lowering.task import ACTIVITY, Batches, Task
-
-
-def _names(*exprs: Expr) -> list[str]:
-    return [column.id for column in columns_of(*exprs)]
 
 
 class KeepsColumns:
@@ -46,7 +42,7 @@ class Filter:
     predicate: Expr
 
     def reads(self, needed: Names) -> Names:
-        return needed.union(_names(self.predicate))
+        return needed.union(ids_of(columns_of(self.predicate)))
 
     def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
         return (where(rows, self.predicate) for rows in batches)
@@ -57,7 +53,8 @@ class Project:
     exprs: tuple[tuple[Column, Expr], ...]
 
     def reads(self, needed: Names) -> Names:
-        return frozenset(_names(*(value for column, value in self.exprs if column.id in needed)))
+        values = (value for column, value in self.exprs if column.id in needed)
+        return frozenset(ids_of(columns_of(*values)))
 
     def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
         wanted = {column.id: value for column, value in self.exprs if column.id in needed}

@@ -51,7 +51,9 @@ def find_layout(left: Side, right: Side, how: str, suffixes: Any, indicator: boo
 
     def sources(values: list[list[int]], alone: str) -> list[int | None]:
         row = kinds.index(alone if alone in kinds else "both")
-        owners = {value: i for i, own in reversed([*enumerate(values)]) for value in own}
+        owners: dict[Any, int] = {
+            value: i for i, own in reversed([*enumerate(values)]) for value in own
+        }
         levels = [probed.index.get_level_values(i)[row] for i in range(probed.index.nlevels)]
         shown = [*probed.to_numpy()[row], *([None] if indicator else []), *levels]
         return [owners.get(value) for value in shown]

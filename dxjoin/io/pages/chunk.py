@@ -10,17 +10,10 @@ import polars as pl
 from numba import boolean, int64, uint32
 
 from dxjoin.kernels.compiled import kernel, reads, writes
+from dxjoin.kernels.gather import counting, extent, gather, not_null, take, true_positions
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.memory import count_ones, empty
-from dxjoin.kernels.rows import (
-    Encoded,
-    counting,
-    extent,
-    gather,
-    not_null,
-    take,
-    true_positions,
-)
+from dxjoin.kernels.rows import Encoded
 from dxjoin.kernels.text import Text
 
 _SAMPLE_ROWS = 2048

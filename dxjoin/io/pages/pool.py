@@ -1,14 +1,19 @@
-"""Kernels that turn a table of pages into a pool of values, and rows into codes in that pool."""
+"""The values of a column's dictionary and plain pages as one pool, and rows as codes into that."""
 
 from typing import Any
 
 import numpy as np
+import polars as pl
+import pyarrow as pa
 from numba import boolean, int64, uint32
 
-from dxjoin.io.pages import hybrid
+from dxjoin.io.pages import hybrid, snappy
+from dxjoin.io.pages.stored import Stored
 from dxjoin.io.pages.table import (
+    ADDRESS,
     BASE,
     BODY,
+    COMPRESSED,
     DICTIONARY,
     FIELDS,
     FLAGS,
@@ -20,11 +25,116 @@ from dxjoin.io.pages.table import (
     PLAIN,
     ROWS,
     SIZE,
+    STORED_SIZE,
     VALUES,
+    Unusual,
+    page_table,
 )
-from dxjoin.kernels.buffers import VIEW_BYTES
+from dxjoin.kernels.buffers import VIEW_BYTES, array_of, decimals, from_arrow, series_of
 from dxjoin.kernels.compiled import inlined, kernel, reads, writes
-from dxjoin.kernels.memory import load32, load64, move, store8, store32, store64
+from dxjoin.kernels.gather import counting, take, true_positions
+from dxjoin.kernels.memory import (
+    buffer,
+    empty,
+    filled,
+    load32,
+    load64,
+    move,
+    store8,
+    store32,
+    store64,
+)
+from dxjoin.kernels.rows import Encoded
+
+_VIEW = np.dtype(f"V{VIEW_BYTES}")
+
+
+class Pool:
+    """It has only the pages that some rows need."""
+
+    def __init__(self, stored: Stored, raw: np.ndarray, height: int, rows: np.ndarray) -> None:
+        self._type, width = stored.type, stored.width
+        self._table = table = page_table(raw, stored.optional, height)
+        chosen = np.zeros(len(table) // FIELDS, np.bool_)
+        _choose(table, rows, chosen)
+        text_bytes, size, most = _lay_out(table, chosen, 0)
+        if size >= 2**31:
+            raise Unusual
+        self._data = data = buffer(size)
+        _lay_out(table, chosen, data.ctypes.data)
+        _inflate(table.reshape(-1, FIELDS)[chosen], raw, data, stored.codec)
+        slots, valid = data if width else empty(most + 1, _VIEW), buffer(height)
+        addresses = data.ctypes.data, slots.ctypes.data, valid.ctypes.data
+        count, nulls = _fill(table, width, *addresses)
+        if count < 0:
+            raise Unusual
+        self._valid = valid[:height].view(np.bool_) if nulls else None
+        count += nulls  # A null's code is that of the zero after the values.
+        self._slots = data[: count * width].view(f"u{width}") if width else slots[:count]
+        self._text = data[: 0 if width else text_bytes]
+        self._ascii = bool(width or self._text.max(initial=0) < 128)
+
+    def has(self, rows: np.ndarray) -> bool:
+        return bool(_choose(self._table, rows, np.zeros(len(self._table) // FIELDS, np.bool_)))
+
+    def rows(self, rows: np.ndarray, every: bool) -> Encoded:
+        slots, valid = self._slots, self._valid
+        if valid is not None:
+            codes = self._codes_with_nulls(rows, every, valid)
+        elif every and (self._table[KIND::FIELDS] == PLAIN).all():
+            return self._series(slots, None), None
+        else:
+            codes = self._codes(rows, every)
+        null = len(slots) - 1
+        if 2 * len(slots) <= len(codes) or (slots.dtype == _VIEW and every):
+            return self._series(slots, None if valid is None else counting(null + 1) < null), codes
+        return self._series(take(slots, codes), None if valid is None else codes < null), None
+
+    def _codes(self, values: np.ndarray, every: bool) -> np.ndarray:
+        codes = empty(len(values), np.uint32)
+        if not _locate(self._table, values, every, codes):
+            raise Unusual
+        return codes
+
+    def _codes_with_nulls(self, rows: np.ndarray, every: bool, valid: np.ndarray) -> np.ndarray:
+        present = true_positions(valid if every else take(valid, rows))
+        values = counting(len(present))
+        if not every:
+            values = empty(len(rows), np.uint32)
+            values = values[: _without_nulls(valid, rows, values)]
+        codes = filled(len(rows), len(self._slots) - 1, np.uint32)
+        codes[present] = self._codes(values, every)
+        return codes
+
+    def _series(self, slots: np.ndarray, valid: np.ndarray | None) -> pl.Series:
+        if pa.types.is_decimal128(self._type):
+            return decimals(slots.view(f"i{slots.itemsize}"), self._type, valid)
+        if slots.dtype != _VIEW:
+            return series_of(self._type, slots, valid)
+        array = array_of(pa.string_view(), slots, valid, [pa.py_buffer(self._text)])
+        if not self._ascii:
+            try:
+                array.validate(full=True)
+            except pa.ArrowInvalid:
+                raise Unusual from None
+        return from_arrow(array)
+
+
+def _inflate(pages: np.ndarray, raw: np.ndarray, data: np.ndarray, codec: str) -> None:
+    if codec == "SNAPPY":
+        compressed = pages[:, COMPRESSED] > 0
+        if not snappy.inflate(pages[compressed, :4]):
+            raise Unusual
+        pages = pages[~compressed]
+    for page in pages.tolist():
+        start, to = page[ADDRESS] - raw.ctypes.data, page[PLACE] - data.ctypes.data
+        content: Any = raw[start : start + page[STORED_SIZE]]
+        try:
+            if page[COMPRESSED] and codec != "UNCOMPRESSED":
+                content = pa.decompress(content, page[SIZE], codec)
+            data[to : to + page[SIZE]] = np.frombuffer(content, np.uint8)[: page[SIZE]]
+        except (OSError, ValueError):
+            raise Unusual from None
 
 
 @inlined
@@ -38,7 +148,7 @@ def _first_from(numbers: Any, low: Any, row: Any) -> Any:
 
 
 @kernel(reads(int64), reads(uint32), writes(boolean))
-def choose(table: Any, numbers: Any, chosen: Any) -> bool:
+def _choose(table: Any, numbers: Any, chosen: Any) -> bool:
     """Flag the pages that these rows need. It says whether all of those are inflated already."""
     row, start, owner, ready = 0, 0, 0, True
     for number in range(len(chosen)):
@@ -55,7 +165,7 @@ def choose(table: Any, numbers: Any, chosen: Any) -> bool:
 
 
 @kernel(writes(int64), reads(boolean), int64)
-def lay_out(table: Any, chosen: Any, data: int) -> Any:
+def _lay_out(table: Any, chosen: Any, data: int) -> Any:
     """Place the chosen pages from `data` on: those with values, a spare slot, and then the rest.
 
     It gives the bytes of the first kind, the bytes of all, and the most values that they can have.
@@ -93,7 +203,7 @@ def _views(at: Any, end: Any, count: Any, data: Any, to: Any) -> Any:
 
 
 @kernel(writes(int64), int64, int64, int64, int64)
-def fill(table: Any, width: int, data: int, pool: int, valid: int) -> Any:
+def _fill(table: Any, width: int, data: int, pool: int, valid: int) -> Any:
     """Put the inflated pages' values in the pool, as they are or as text views, and then a zero.
 
     It gives their count, or -1, and whether it found nulls. If so, `valid` has a flag for each row.
@@ -134,7 +244,7 @@ def fill(table: Any, width: int, data: int, pool: int, valid: int) -> Any:
 
 
 @kernel(reads(int64), reads(uint32), boolean, writes(uint32))
-def locate(table: Any, numbers: Any, every: bool, codes: Any) -> bool:
+def _locate(table: Any, numbers: Any, every: bool, codes: Any) -> bool:
     """Find the code of each of these values. They are numbered in order, without the nulls."""
     first, start, owner = 0, 0, 0
     for page in range(0, len(table), FIELDS):
@@ -156,7 +266,7 @@ def locate(table: Any, numbers: Any, every: bool, codes: Any) -> bool:
 
 
 @kernel(reads(boolean), reads(uint32), writes(uint32))
-def without_nulls(valid: Any, numbers: Any, out: Any) -> int:
+def _without_nulls(valid: Any, numbers: Any, out: Any) -> int:
     """For those of these rows that are not null: how many such rows come before each."""
     count, row, before = 0, 0, 0
     for i in range(len(numbers)):

@@ -166,8 +166,8 @@ def _deflate(start: int, size: int, out: int, table: Any) -> int:
     It tries the last distance first, and hashes six bytes: shorter matches save next to nothing.
     """
     to, offset = out, 1
-    for slot in range(len(table)):
-        table[slot] = 0
+    for entry in range(len(table)):
+        table[entry] = 0
     end, last = start + size, start + size - 16
     literal, at, misses = start, start + 1, 32
     while literal < end:

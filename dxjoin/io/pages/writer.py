@@ -11,10 +11,11 @@ from dxjoin import types
 from dxjoin.io import thrift
 from dxjoin.io.pages import hybrid, snappy
 from dxjoin.io.pages.chunk import Prepared, Preparer
-from dxjoin.kernels.rows import Rows, gather, take, true_positions
+from dxjoin.io.parquet_frame import FramedFile, footer_of
+from dxjoin.kernels.gather import gather, take, true_positions
+from dxjoin.kernels.rows import Rows
 from dxjoin.kernels.text import Text
 
-_MAGIC = b"PAR1"
 _CODECS = {"none": 0, "snappy": 1, "gzip": 2, "brotli": 4, "zstd": 6, "lz4": 7}
 _PHYSICAL: dict[int, pl.DataType] = {
     0: pl.Boolean(),
@@ -47,55 +48,54 @@ def can_write(type: pa.DataType) -> bool:
 
 
 class PageWriter:
-    def __init__(self, stream: IO[bytes], empty_file: bytes, compression: str) -> None:
+    def __init__(
+        self, out: FramedFile, empty_file: IO[bytes], compression: str, names: Sequence[str]
+    ) -> None:
         """`empty_file` has the schema and the metadata, as a library wrote them."""
-        length = int.from_bytes(empty_file[-8:-4], "little")
-        self._footer = thrift.decode(empty_file[-8 - length : -8])
+        self._footer = thrift.decode(footer_of(empty_file)[1])
         self._leaves = self._footer[_SCHEMA][1][1][1:]
-        self._stream, self._compression = stream, compression
+        self._out, self._compression, self._names = out, compression, names
         self._groups: list[thrift.Struct] = []
         self._preparer = Preparer()
-        self._rows = self.size = 0
-        self._write(_MAGIC)
+        self._rows = 0
 
-    def append(self, rows: Rows, names: Sequence[str]) -> None:
-        rows = rows.read(names)
+    def append(self, rows: Rows) -> None:
+        rows = rows.read(self._names)
         step = -(-rows.height // max(round(rows.height / _GROUP_ROWS), 1))
         for start in range(0, rows.height, step):
-            self._group(rows.slice(start, start + step), names)
+            self._group(rows.slice(start, start + step))
 
     def finish(self) -> None:
         self._footer[_ROWS][1] = self._rows
         self._footer[_GROUPS] = thrift.structs(self._groups)
-        footer = thrift.encode(self._footer)
-        self._write(footer + len(footer).to_bytes(4, "little") + _MAGIC)
+        self._out.close(thrift.encode(self._footer))
 
-    def _group(self, rows: Rows, names: Sequence[str]) -> None:
-        pairs = zip(names, self._leaves, strict=True)
+    def _group(self, rows: Rows) -> None:
+        pairs = zip(self._names, self._leaves, strict=True)
         columns = self._preparer.group(
             [(rows.encoded(n), _PHYSICAL[leaf[1][1]]) for n, leaf in pairs]
         )
         if rows.height > 1 and any(map(_too_much_text, columns)):
-            self._group(rows.slice(0, rows.height // 2), names)
-            self._group(rows.slice(rows.height // 2, rows.height), names)
+            self._group(rows.slice(0, rows.height // 2))
+            self._group(rows.slice(rows.height // 2, rows.height))
             return
-        start = self.size
+        start = self._out.size
         chunks = [
             self._chunk(*pair, rows.height) for pair in zip(columns, self._leaves, strict=True)
         ]
         size = sum(chunk[3][1][6][1] for chunk in chunks)
-        counts = {2: size, 3: rows.height, 5: start, 6: self.size - start}
+        counts = {2: size, 3: rows.height, 5: start, 6: self._out.size - start}
         self._groups.append({1: thrift.structs(chunks), **thrift.longs(counts)})
         self._rows += rows.height
 
     def _chunk(self, column: Prepared, leaf: thrift.Struct, height: int) -> thrift.Struct:
-        start, size, offsets = self.size, 0, {}
+        start, size, offsets = self._out.size, 0, {}
         encoding = _PLAIN if column.codes is None else _RLE_DICTIONARY
         if column.codes is not None:
             offsets[11], count = start, len(column.values)
             header = {7: thrift.struct(thrift.ints({1: count, 2: _PLAIN}))}
             size += self._page(_DICTIONARY_PAGE, header, _plain(column.values)[0])
-        offsets[9] = self.size
+        offsets[9] = self._out.size
         for count, flags, values in _data_pages(column, height):
             header = {5: thrift.struct(thrift.ints({1: count, 2: encoding, 3: _RLE, 4: _RLE}))}
             size += self._page(_DATA_PAGE, header, flags, values)
@@ -103,7 +103,7 @@ class PageWriter:
             **thrift.ints({1: leaf[1][1], 4: _CODECS[self._compression]}),
             2: thrift.int_list(sorted({_PLAIN, _RLE, encoding})),
             3: thrift.bytes_list([leaf[4][1]]),
-            **thrift.longs({5: height, 6: size, 7: self.size - start, **offsets}),
+            **thrift.longs({5: height, 6: size, 7: self._out.size - start, **offsets}),
             12: thrift.struct(_statistics(column, height)),
         }
         return {**thrift.longs({2: 0}), 3: thrift.struct(dict(sorted(metadata.items())))}
@@ -115,13 +115,9 @@ class PageWriter:
         if self._compression not in ("snappy", "none"):
             stored = pa.compress(stored, self._compression.replace("lz4", "lz4_raw"))
         header = thrift.encode({**thrift.ints({1: kind, 2: size, 3: len(stored)}), **own})
-        self._write(header)
-        self._write(stored)
+        self._out.write(header)
+        self._out.write(stored)
         return len(header) + size
-
-    def _write(self, data: Any) -> None:
-        self._stream.write(memoryview(data))
-        self.size += len(data)
 
 
 def _too_much_text(column: Prepared) -> bool:
