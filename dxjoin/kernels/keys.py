@@ -11,11 +11,12 @@ import numpy as np
 import polars as pl
 from numba import int64
 
+from dxjoin.kernels.buffers import arrow_of, bits_of, slots_of
 from dxjoin.kernels.compiled import kernel, mix, reads, writes
-from dxjoin.kernels.gather import FEW_ROWS, flags_of, gather, not_null, take
+from dxjoin.kernels.gather import FEW_ROWS, flags_of, gather, not_null, take, true_positions
 from dxjoin.kernels.memory import empty
 from dxjoin.kernels.rows import Rows
-from dxjoin.kernels.text import Text, is_plain_text
+from dxjoin.kernels.text import Text
 
 _NULL_WORD = 0x5BD1E9955BD1E995
 _SKETCH_ROWS = 1024
@@ -70,7 +71,7 @@ class KeyColumns:
         same = None
         for name, other_name in zip(self.names, other.names, strict=True):
             mine, theirs = rows.encoded(name), other_rows.encoded(other_name)
-            if rows.height > FEW_ROWS and is_plain_text(mine[0]) and is_plain_text(theirs[0]):
+            if rows.height > FEW_ROWS and mine[0].dtype == theirs[0].dtype == pl.String:
                 equal = Text(*mine).equal(Text(*theirs))
             else:
                 equal = flags_of(gather(*mine).eq_missing(gather(*theirs)))
@@ -100,9 +101,13 @@ def _words(series: pl.Series) -> np.ndarray:
         return series.hash().to_numpy().view(np.int64)
     if series.dtype != pl.UInt64:
         series = series.cast(pl.Int64)
-    if series.has_nulls():
-        series = series.fill_null(_NULL_WORD)
-    return series.to_numpy().view(np.int64)
+    if not series.has_nulls():
+        return series.to_numpy().view(np.int64)
+    array = arrow_of(series)
+    words = empty(len(array), np.int64)
+    words[:] = slots_of(array).view(np.int64)
+    words[true_positions(~bits_of(array, 0))] = _NULL_WORD
+    return words
 
 
 @kernel(reads(int64), reads(int64), writes(int64))

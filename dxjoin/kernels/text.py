@@ -9,22 +9,38 @@ import polars as pl
 import pyarrow as pa
 from numba import boolean, int64, uint32
 
-from dxjoin.kernels.buffers import arrow_of, slots_of
+from dxjoin.kernels.buffers import VIEW_BYTES, arrow_of, bits_of, slots_of
 from dxjoin.kernels.compiled import AHEAD, inlined, kernel, reads, writes
-from dxjoin.kernels.gather import take
-from dxjoin.kernels.memory import buffer, empty, load32, load64, move, store32, touch
+from dxjoin.kernels.gather import take, true_positions
+from dxjoin.kernels.memory import (
+    buffer,
+    empty,
+    load8,
+    load32,
+    load64,
+    move,
+    store32,
+    touch,
+    trailing_zeros,
+)
 
 _INLINE_BYTES = 12
 
 
 class Text:
-    """Some rows of a text column with no nulls, as Arrow's 16-byte views."""
+    """Some rows of a text column, as Arrow's 16-byte views. A null's is that of empty text."""
 
     def __init__(self, series: pl.Series, numbers: np.ndarray | None = None) -> None:
         self._array = array = arrow_of(series)
         data, own = array.buffers()[2:], slots_of(array)
         self._buffers = np.array([0 if part is None else part.address for part in data], np.int64)
-        self._views = (own if numbers is None else take(own, numbers)).view(np.uint32)
+        own, self._null = own if numbers is None else take(own, numbers), None
+        if array.null_count:
+            valid = bits_of(array, 0)
+            self._null = ~(valid if numbers is None else take(valid, numbers))
+            own = own.copy() if numbers is None else own
+            own[true_positions(self._null)] = bytes(VIEW_BYTES)
+        self._views = own.view(np.uint32)
         self.lengths = self._views[::4]
 
     @property
@@ -45,9 +61,18 @@ class Text:
         return data[:size], offsets
 
     def equal(self, other: "Text") -> np.ndarray:
+        """For each row. A null equals a null."""
         same = empty(len(self.lengths), np.bool_)
         _equal(self._views, self._buffers, other._views, other._buffers, same)
-        return same
+        if self._null is None and other._null is None:
+            return same
+        mine, theirs = (False if text._null is None else text._null for text in (self, other))
+        return same & (mine == theirs)
+
+    def extremes(self) -> tuple[int, int]:
+        """The rows of a least and a greatest string."""
+        least, greatest = _extremes(self._views, self._buffers)
+        return least, greatest
 
 
 def is_plain_text(series: pl.Series) -> bool:
@@ -107,3 +132,33 @@ def _equal(views: Any, buffers: Any, others: Any, other_buffers: Any, same: Any)
                 differing |= load64(a + at) ^ load64(b + at)
             differing |= load64(a + length - 8) ^ load64(b + length - 8)
         same[i] = differing == 0
+
+
+@inlined
+def _before(view: Any, other: Any, buffers: Any) -> Any:
+    """Whether one string sorts before another. It reads no byte past the shorter one."""
+    a, b = _address(view, buffers), _address(other, buffers)
+    shorter, at = min(load32(view), load32(other)), 0
+    while at + 8 <= shorter:
+        differing = load64(a + at) ^ load64(b + at)
+        if differing:
+            at += trailing_zeros(differing) >> 3
+            break
+        at += 8
+    while at < shorter and load8(a + at) == load8(b + at):
+        at += 1
+    return load8(a + at) < load8(b + at) if at < shorter else load32(view) < load32(other)
+
+
+@kernel(reads(uint32), reads(int64))
+def _extremes(views: Any, buffers: Any) -> Any:
+    first, count = np.int64(views.ctypes.data), len(views) // 4
+    least = greatest = first
+    for i in range(count):
+        touch(_address(first + 16 * min(i + AHEAD, count - 1), buffers))
+        view = first + 16 * i
+        if _before(view, least, buffers):
+            least = view
+        elif _before(greatest, view, buffers):
+            greatest = view
+    return least - first >> 4, greatest - first >> 4

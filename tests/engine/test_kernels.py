@@ -9,10 +9,12 @@ import pytest
 from oracle import assert_matches_duckdb
 
 import dxjoin as dx
-from dxjoin.kernels import keys
+from dxjoin.kernels import index, keys
 from dxjoin.kernels.filters import Bitmap, BlockedBloom, PyBloom, covering_ranges, merge_ranges
+from dxjoin.kernels.gather import gather, true_positions
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.partition import Ordering, hash_buckets
+from dxjoin.kernels.text import Text
 
 EXTREMES = [-(2**63), 2**63 - 1, 0, -1]
 
@@ -104,3 +106,47 @@ def test_polars_hashes_equal_keys_alike():
     floats = pl.Series([0.0, -0.0, float("nan"), -float("nan")]).hash()
     assert floats[0] == floats[1] and floats[2] == floats[3]
     assert pl.Series(["a", None]).hash()[0] == pl.Series(["a"]).hash()[0]
+
+
+@pytest.mark.parametrize("misled", [False, True])
+def test_a_large_index_names_each_group_by_its_first_row(monkeypatch, misled):
+    if misled:
+        monkeypatch.setattr(index, "_about_distinct", lambda _: 100)
+    random = np.random.default_rng(0)
+    words = random.choice(np.append(random.integers(-(2**63), 2**63 - 1, 60_000), 0), 200_000)
+    distinct, firsts, inverse = np.unique(words, return_index=True, return_inverse=True)
+    built = WordIndex(words)
+    assert built.distinct == len(distinct)
+    assert (built.groups == firsts[inverse]).all()
+    assert (built.find(distinct) == firsts).all()
+    assert (built.find(np.setdiff1d(distinct + 1, distinct)) == -1).all()
+
+
+@pytest.mark.parametrize("count", [0, 7, 8, 4099])
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_true_positions(count, share):
+    flags = np.random.default_rng(count).random(count) < share
+    assert true_positions(flags).tolist() == np.flatnonzero(flags).tolist()
+
+
+@pytest.mark.parametrize("dtype", [pl.Int32, pl.String, pl.Decimal(9, 2), pl.Datetime("us", "UTC")])
+def test_nulls_are_gathered_from_a_slice(dtype):
+    series = pl.Series([None if n % 3 == 0 else n for n in range(999)]).cast(dtype)[13:]
+    numbers = np.random.default_rng(0).integers(len(series), size=20_000, dtype=np.uint32)
+    assert gather(series, numbers).equals(series.gather(numbers), check_dtypes=True)
+
+
+def test_text_compares_as_python_does():
+    words = ["", "a", "a\0", "é", "z" * 12, "z" * 12 + "a", "z" * 16, "z" * 16 + "é", "z" * 20]
+    pairs = [(a, b) for a in [*words, None] for b in [*words, None]]
+    left, right = (Text(pl.Series(side)) for side in zip(*pairs, strict=True))
+    assert left.equal(right).tolist() == [a == b for a, b in pairs]
+    for pair in (pair for pair in pairs if None not in pair):
+        assert [pair[row] for row in Text(pl.Series(pair)).extremes()] == sorted(pair)
+
+
+@pytest.mark.parametrize("method", ["shuffle", "broadcast", "bloom"])
+@pytest.mark.parametrize("rows", [(1, 3), (3, 1)])
+def test_null_does_not_match_the_number_that_stands_for_it(method, rows):
+    left, right = pa.table({"k": [None, 1] * rows[0]}), pa.table({"k": [keys._NULL_WORD] * rows[1]})
+    assert dx.scan(left).join(right, on="k", nulls_equal=True, method=method).count() == 0

@@ -242,3 +242,16 @@ def test_a_bloom_join_is_not_surprised_by_its_own_filter():
     query = dx.scan(left).join(right, on="k").options(reduce=False, broadcast_limit="2MB")
     plan = query.explain(analyze=True)
     assert (plan.rows, plan.facts["method"], plan.facts.get("replanned")) == (6000, "bloom", None)
+
+
+def test_estimates_do_not_depend_on_the_written_order(tmp_path):
+    random = np.random.default_rng(0)
+    for name, columns, rows in [("a", "x", 60_000), ("b", "xy", 70_000), ("c", "y", 80_000)]:
+        keys = {column: random.integers(50_000, size=rows) for column in columns}
+        pq.write_table(pa.table(keys), tmp_path / f"{name}.parquet")
+    tables = {name: tmp_path / f"{name}.parquet" for name in "abc"}
+    forward, backward = (
+        dx.sql(f"select * from {joins}", tables).explain().to_dict()["estimated_rows"]
+        for joins in ["a join b using (x) join c using (y)", "c join b using (y) join a using (x)"]
+    )
+    assert forward == pytest.approx(backward)

@@ -17,6 +17,7 @@ from dxjoin import io
 from dxjoin.errors import InputError
 from dxjoin.io import parquet_paging, parquet_sink
 from dxjoin.io.pages import snappy, writer
+from dxjoin.io.pages.stored import Stored
 from dxjoin.io.source import Selection
 from dxjoin.kernels.memory import buffer
 from dxjoin.kernels.rows import Rows
@@ -39,6 +40,8 @@ def table():
         {
             "id": np.arange(ROWS),
             "few": few.astype(np.int32),
+            "byte": (many % 256 - 128).astype(np.int8),
+            "short": many.astype(np.uint16),
             "wide": many * 2**32,
             "runs": np.arange(ROWS) // 37,
             "same": np.zeros(ROWS, np.int64),
@@ -210,8 +213,11 @@ def test_what_is_written_reads_back_in_every_library(
     monkeypatch.setattr(writer, "_PAGE_BYTES", 5000)
     monkeypatch.setattr(writer, "_GROUP_ROWS", 7000)
     random = np.random.default_rng(3)
-    frame = pl.DataFrame(table).with_columns(
-        flag=pl.col("few") > 0, tiny=pl.col("few").cast(pl.Int8), nan=pl.col("float") * 0
+    frame = pl.DataFrame(table.drop_columns("short")).with_columns(
+        shared=pl.format("a long start, then {}", "text"),
+        flag=pl.col("few") > 0,
+        tiny=pl.col("few").cast(pl.Int8),
+        nan=pl.col("float") * 0,
     )
     holes = [pl.when(pl.col("id") % 5 > 0).then(pl.col(c)).alias(f"{c}?") for c in frame.columns]
     frame = frame.with_columns(*holes, never=pl.lit(None, pl.String))
@@ -244,8 +250,21 @@ def test_what_is_written_reads_back_in_every_library(
             assert (statistics.min, statistics.max) == (column.min(), column.max())
 
 
+def test_a_column_that_a_query_reads_twice_is_decoded_once(tmp_path, table, monkeypatch):
+    reads, read = [], Stored.read
+    monkeypatch.setattr(Stored, "read", lambda stored: reads.append(1) or read(stored))
+    by_pyarrow()(table, tmp_path / "t.parquet")
+    sql = "select count(*) from t where wide > (select avg(wide) from t)"
+    query = dx.sql(sql, t=tmp_path / "t.parquet")
+    for run in (1, 2):
+        assert_matches_duckdb(query.to_arrow(), sql, t=table)
+        assert len(reads) == run
+
+
+@pytest.mark.parametrize("nulls", ["none", "scattered"])
 @pytest.mark.parametrize("method", ["auto", "shuffle", "bloom"])
-def test_queries_on_late_columns_match_duckdb(tmp_path, table, method):
+def test_queries_on_late_columns_match_duckdb(tmp_path, table, method, nulls):
+    table = with_nulls(table, nulls)
     by_pyarrow()(pa.concat_tables([table] * 3), tmp_path / "t.parquet")
     tables = {"t": pa.concat_tables([table] * 3), "u": table.slice(0, 2000)}
     for sql in [
@@ -257,6 +276,8 @@ def test_queries_on_late_columns_match_duckdb(tmp_path, table, method):
         "where t.word like '%e%' or t.date < '1970-01-09' group by all",
         "select upper(t.word), sum(t.double * u.few), sum(t.wide), max(t.cents) "
         "from t join u using (id, few) group by 1",
+        "select a.id, b.word, b.byte from t a join t b on a.id = b.runs "
+        "where a.few = 1 and b.wide > (select avg(wide) from t where few = 2)",
         "select runs, sum(nullif(few, 1)), min(nullif(same, 0)), avg(cents) from t group by runs",
     ]:
         query = dx.sql(sql, tables={"t": tmp_path / "t.parquet", "u": tables["u"]})

@@ -35,6 +35,7 @@ from dxjoin.kernels.compiled import inlined, kernel, reads, writes
 from dxjoin.kernels.gather import counting, take, true_positions
 from dxjoin.kernels.memory import (
     buffer,
+    count_ones,
     empty,
     filled,
     load32,
@@ -110,7 +111,8 @@ class Pool:
         if pa.types.is_decimal128(self._type):
             return decimals(slots.view(f"i{slots.itemsize}"), self._type, valid)
         if slots.dtype != _VIEW:
-            return series_of(self._type, slots, valid)
+            narrowed = slots.astype(f"u{self._type.byte_width}", copy=False)
+            return series_of(self._type, narrowed, valid)
         array = array_of(pa.string_view(), slots, valid, [pa.py_buffer(self._text)])
         if not self._ascii:
             try:
@@ -268,10 +270,12 @@ def _locate(table: Any, numbers: Any, every: bool, codes: Any) -> bool:
 @kernel(reads(boolean), reads(uint32), writes(uint32))
 def _without_nulls(valid: Any, numbers: Any, out: Any) -> int:
     """For those of these rows that are not null: how many such rows come before each."""
-    count, row, before = 0, 0, 0
+    count, row, before, flags = 0, 0, 0, np.int64(valid.ctypes.data)
     for i in range(len(numbers)):
-        while row < numbers[i]:
-            before, row = before + valid[np.uint64(row)], row + 1
-        out[np.uint64(count)] = before
-        count += valid[np.uint64(row)]
+        number = np.int64(numbers[i])
+        while row + 8 <= number:
+            before, row = before + count_ones(load64(flags + row)), row + 8
+        within = load64(flags + row) & (1 << 8 * (number - row)) - 1
+        out[np.uint64(count)] = before + count_ones(within)
+        count += valid[np.uint64(number)]
     return count

@@ -57,7 +57,7 @@ def width_of(type: pa.DataType, physical: str) -> int | None:
     width = _WIDTHS.get(physical)
     if not width:
         return width if types.is_text(type) else None
-    if pa.types.is_decimal128(type):
+    if pa.types.is_decimal128(type) or (pa.types.is_integer(type) and type.bit_width < 32):
         return width
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_date32, pa.types.is_timestamp)
     same = any(kind(type) for kind in kinds) and type.bit_width == 8 * width

@@ -12,7 +12,7 @@ from dxjoin.io import thrift
 from dxjoin.io.pages import hybrid, snappy
 from dxjoin.io.pages.chunk import Prepared, Preparer
 from dxjoin.io.parquet_frame import FramedFile, footer_of
-from dxjoin.kernels.gather import gather, take, true_positions
+from dxjoin.kernels.gather import take, true_positions
 from dxjoin.kernels.rows import Rows
 from dxjoin.kernels.text import Text
 
@@ -170,13 +170,10 @@ def _statistics(column: Prepared, height: int) -> thrift.Struct:
     if not len(values):
         return nulls
     if values.dtype == pl.String:
-        # A view holds its string's first four bytes, which settle it for nearly all.
+        # A view holds its string's first four bytes, which settle it for most columns.
         heads = Text(values).heads
-        least, most = (true_positions(heads == head) for head in (heads.min(), heads.max()))
-        low = str(
-            values[int(least[0])] if len(least) == 1 else gather(values, least).min()
-        ).encode()
-        high = str(values[int(most[0])] if len(most) == 1 else gather(values, most).max()).encode()
+        rivals = true_positions((heads == heads.min()) | (heads == heads.max()))
+        low, high = (values[int(rivals[n])].encode() for n in Text(values, rivals).extremes())
         if max(len(low), len(high)) > _LONGEST_STATISTIC:
             return nulls
     else:
