@@ -22,6 +22,8 @@ from dxjoin.kernels.keys import KeyColumns, Words
 from dxjoin.kernels.partition import hash_buckets
 from dxjoin.kernels.rows import Rows
 
+RUN = "run"
+"""In a draw from runs of neighbouring rows, the column that numbers them."""
 _STEPS = 2**30
 _SALT = 3
 _MOST_SCOUTED = 0.25
@@ -112,9 +114,10 @@ class Sample:
         """Thin the draws to one share. `read_share` of the table's rows went into them."""
         share = min(part.share for part in draws)
         kept = np.concatenate([part.tickets for part in draws]) < share
-        runs = np.repeat(np.arange(len(draws)), [part.frame.height for part in draws])
+        frame = contiguous([part.frame for part in draws])
+        runs = frame.drop_in_place(RUN).to_numpy() if RUN in frame else None
         return cls(
-            contiguous([part.frame for part in draws]),
+            frame,
             share * read_share,
             key if share < 1 else None,
             np.concatenate([part.by_row for part in draws]),
@@ -152,7 +155,7 @@ class Sample:
         if self.runs is None or series.dtype.is_nested() or series.dtype == pl.Null:
             return False
         series = series.to_physical()
-        edges = self.runs.searchsorted(np.arange(self.runs.max(initial=0) + 2)).tolist()
+        edges = [0, *(np.flatnonzero(self.runs[1:] != self.runs[:-1]) + 1).tolist(), len(series)]
         runs = [series.slice(start, stop - start) for start, stop in pairwise(edges)]
         ranges: list[Any] = [(run.min(), run.max()) for run in runs if run.count()]
         return len(ranges) < 2 or max(r[0] for r in ranges) > min(r[1] for r in ranges)
@@ -167,8 +170,8 @@ class Sample:
             return float((firsts & self.by_row).sum() + (firsts & ~self.by_row).sum() / self.share)
         if self.runs is not None:
             # Equal neighbours were drawn together, so only a change of key is an observation.
-            changes = np.diff(index.words, prepend=0) != 0
-            counted &= changes & (np.diff(self.runs, prepend=-1) == 0)
+            counted[:1] = False
+            counted[1:] &= (index.words[1:] != index.words[:-1]) & (self.runs[1:] == self.runs[:-1])
         seen = index.distinct - (valid is not None and len(keys.names) == 1)
         return max(scale_up(indexed.sums(counted).astype(np.int64), self.share), seen)
 

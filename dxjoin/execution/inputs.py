@@ -17,7 +17,9 @@ from dxjoin.lowering.stream import FromSource, Stream
 from dxjoin.lowering.task import QUERY
 from dxjoin.plan.logical import Scan
 
-_MOST_MEMO_BYTES = 2**29
+_MOST_MEMO_BYTES = 2**28
+"""With more, clearing fresh memory takes longer than decoding again."""
+_MOST_MEMO_ROWS = 2**24
 
 
 class Inputs:
@@ -36,7 +38,8 @@ class Inputs:
         source = self.source(scan)
         others = (other for other in self._unread - {scan} if other.source is scan.source)
         again = frozenset(name for other in others for _, name in other.fields)
-        selection = replace(selection_of(scan), memo=self._memo, again=again)
+        memo = self._memo if source.rows() <= _MOST_MEMO_ROWS else None
+        selection = replace(selection_of(scan), memo=memo, again=again)
         width = sum(source.width(name) for _, name in scan.fields)
         return FromSource(source, selection, node, width)
 

@@ -1,17 +1,23 @@
 """Measuring tables for the planner: footers first, then one stage that samples them all."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+import polars as pl
+
 from dxjoin.cost.profile import UNKNOWN_SELECTIVITY, Facts, Profile, fixed_width
-from dxjoin.cost.sample import Draw, Sample, draw
+from dxjoin.cost.sample import RUN, Draw, Sample, draw
 from dxjoin.execution.inputs import Inputs
 from dxjoin.execution.runners import InProcess, Job
 from dxjoin.execution.stages import StageRunner
 from dxjoin.expr.tree import Column
 from dxjoin.io.source import Selection, Split, late_rows
+from dxjoin.io.spans import RUNS_PER_SPLIT
+from dxjoin.kernels.compute import where
+from dxjoin.kernels.rows import Rows
 from dxjoin.lowering.endings import Thin
 from dxjoin.lowering.parts import narrowed
 from dxjoin.lowering.stage import Dataset
@@ -38,6 +44,7 @@ class _Request:
     names: tuple[str, ...]
     key: str | None
     quota: float
+    in_runs: bool
 
     @property
     def seen(self) -> int:
@@ -144,9 +151,11 @@ class Measurer:
         )
         if whole or read >= population:
             splits = self._all_splits(scan, selection, population)
-            return _Request(selection.to_be_reread(), splits, population, names, key, quota)
+            return _Request(selection.to_be_reread(), splits, population, names, key, quota, False)
         splits = source.sample(selection, read, stages.options.seed)
-        return _Request(selection, splits, population, names, None, max(quota, _LEAST_IN_RUNS))
+        return _Request(
+            selection, splits, population, names, None, max(quota, _LEAST_IN_RUNS), True
+        )
 
     def _all_splits(self, scan: Scan, selection: Selection, rows: int) -> Sequence[Split]:
         """Where the scan can use what is decoded here, they are the ones that it will have."""
@@ -184,19 +193,25 @@ def _rank(equal: Sequence[Column], work: Mapping[Column, float]) -> tuple[float,
 
 
 def _draw(split: Split, request: _Request, quota: float, number: int, seed: int) -> list[Draw]:
-    frames = list(late_rows(split, request.selection))
-    passed = max(sum(frame.height for frame in frames), 1)
+    names, selection = request.names, request.selection
+    if request.in_runs:
+        names, batches = (*names, RUN), list(_numbered_runs(split, selection, number))
+    else:
+        batches = list(late_rows(split, selection))
+    passed = max(sum(rows.height for rows in batches), 1)
     return [
-        draw(
-            frame,
-            request.names,
-            request.key,
-            quota * frame.height / passed,
-            (seed, number, n),
-        )
-        for n, frame in enumerate(frames)
-        if frame.height
+        draw(rows, names, request.key, quota * rows.height / passed, (seed, number, n))
+        for n, rows in enumerate(batches)
+        if rows.height
     ]
+
+
+def _numbered_runs(split: Split, selection: Selection, number: int) -> Iterator[Rows]:
+    """The rows that pass, each with the number of its run. A split's runs are equally long."""
+    start = number * split.rows
+    for rows in late_rows(split, replace(selection, predicate=None)):
+        runs = np.arange(start, start := start + rows.height) * RUNS_PER_SPLIT // split.rows
+        yield where(rows.beside(Rows.of(pl.DataFrame({RUN: runs}))), selection.predicate)
 
 
 def _with_sample(profile: Profile, request: _Request, draws: list[Draw]) -> Profile:

@@ -47,7 +47,7 @@ class File:
     def check(self) -> None:
         """Raise unless this is still the file that was listed."""
         try:
-            same = _stamp(self.fs.info(self.path)) == self.stamp
+            same = _stamp(self._info()) == self.stamp
         except FileNotFoundError:
             same = False
         if not same:
@@ -55,6 +55,12 @@ class File:
                 f"{self.url} changed or went missing while the query ran. Run it again; on a "
                 "cluster, every worker must see the same file at that path."
             )
+
+    def _info(self) -> Mapping[str, Any]:
+        if not self.local:
+            return self.fs.info(self.path)
+        found = os.stat(self.path)  # It is asked for each column, and fsspec takes 5 times as long.
+        return {"size": found.st_size, "mtime": found.st_mtime, "ino": found.st_ino}
 
     @contextmanager
     def reading(self, format: str) -> Iterator[None]:

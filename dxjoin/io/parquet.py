@@ -85,7 +85,9 @@ class ParquetSource:
         return self._splits(spans.pack(self._wanted(selection), rows), selection)
 
     def sample(self, selection: Selection, rows: int, seed: int) -> Sequence[Split]:
-        return self._splits(spans.sample(self._wanted(selection), rows, seed), selection)
+        plans = spans.sample(self._wanted(selection), rows, seed)
+        # A batch has a fixed cost for each column, so a split's runs share one.
+        return self._splits([[sum(runs, ())] for runs in plans], selection)
 
     def _once(self, method: Callable[[Any], Any], argument: Any) -> Any:
         key = (method.__name__, argument)

@@ -44,7 +44,8 @@ class Paging:
             if selection.memo is None:
                 return make()
             places = [(chunk.file.path, chunk.offset) for chunk in stored.chunks]
-            size = sum(chunk.size + chunk.full_size for chunk in stored.chunks) + 16 * self.height
+            size = sum(chunk.full_size for chunk in stored.chunks)
+            size += self.height * (4 if stored.width else 20)  # Codes, and the views of text.
             key = stored.type, *self.spans, *places
             return selection.memo.column(key, size, make, name in selection.again)
 

@@ -49,7 +49,7 @@ class Pager:
             while height < start + span.rows:
                 numbers.append(number)
                 height, number = height + self._blocks[number].rows, number + 1
-        if height > 3 * sum(span.rows for span in batch) + _MOST_SURPLUS_ROWS:
+        if height > 3 * sum(span.rows for span in batch) + _MOST_SURPLUS_ROWS * len(batch):
             return None
         columns = {
             name: stored

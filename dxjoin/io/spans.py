@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 _OVERSHOOT = 1.25  # A block this much over the target is still cheaper to read whole.
 _MOST_BLOCKS = 1024
-_RUNS_PER_SPLIT = 4
+RUNS_PER_SPLIT = 4
 _BLOCKS_PER_RUN = 64
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ def sample(blocks: Sequence[Span], rows: int, seed: int, cheap: bool = False) ->
         length = min(math.ceil(rows / count), high - low)
         start = random_.randint(low, high - length)
         runs.append(_between(blocks, starts, start, start + length))
-    return chunks(runs, _RUNS_PER_SPLIT)
+    return chunks(runs, RUNS_PER_SPLIT)
 
 
 def chunks(items: Sequence[T], size: int) -> list[list[T]]:

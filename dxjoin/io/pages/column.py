@@ -19,7 +19,6 @@ class PagedColumn:
         self._stored, self._height, self._fallback = stored, height, fallback
         self._whole: Encoded | None = None
         self._last: tuple[np.ndarray, Encoded] | None = None
-        self._raw: np.ndarray | None = None
         self._pool: Pool | None = None
         self._lock = threading.Lock()
 
@@ -38,7 +37,7 @@ class PagedColumn:
                 self._whole = self._decoded(None)
             except Unusual:
                 self._whole = self._fallback()
-            self._raw = self._last = self._pool = None
+            self._last = self._pool = None
         values, codes = self._whole
         if numbers is None or codes is None:
             return values, codes if numbers is None else numbers
@@ -50,11 +49,8 @@ class PagedColumn:
         return step > 0 or (step == 0 and 8 * len(numbers) < self._height)
 
     def _decoded(self, numbers: np.ndarray | None) -> Encoded:
-        if self._raw is None:
-            self._raw = self._stored.read()
-        wanted = counting(self._height) if numbers is None else numbers
-        if self._pool is None:
-            self._pool = Pool(self._stored, self._raw, self._height, wanted)
-        elif not self._pool.has(wanted):
-            self._pool = Pool(self._stored, self._raw, self._height, counting(self._height))
+        every = counting(self._height)
+        wanted = every if numbers is None else numbers
+        if self._pool is None or not self._pool.has(wanted):
+            self._pool = Pool(self._stored, self._height, every if self._pool else wanted)
         return self._pool.rows(wanted, numbers is None)

@@ -53,8 +53,8 @@ _VIEW = np.dtype(f"V{VIEW_BYTES}")
 class Pool:
     """It has only the pages that some rows need."""
 
-    def __init__(self, stored: Stored, raw: np.ndarray, height: int, rows: np.ndarray) -> None:
-        self._type, width = stored.type, stored.width
+    def __init__(self, stored: Stored, height: int, rows: np.ndarray) -> None:
+        self._type, width, raw = stored.type, stored.width, stored.read()
         self._table = table = page_table(raw, stored.optional, height)
         chosen = np.zeros(len(table) // FIELDS, np.bool_)
         _choose(table, rows, chosen)
