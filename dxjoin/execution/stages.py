@@ -25,6 +25,8 @@ from dxjoin.lowering.task import QUERY, Settings, Tally
 from dxjoin.options import Options
 
 LEAST_TASK_BYTES = 2 * 2**20
+_BALANCED_BYTES = 2**26
+"""With this much for each thread, a second task evens out the load by more than it costs."""
 _MOST_BUCKET_BYTES = 2**26
 """A task's buckets are read at random, so they gain from the cache as a scan does not."""
 _BUCKETS = (2**8, 2**14)
@@ -57,7 +59,8 @@ class StageRunner:
         if self.options.partition_rows:
             return max(math.ceil(stream.origin.rows / self.options.partition_rows), 1)
         threads, size = self.runner.threads, stream.origin.bytes
-        busy = min(max(size, stream.peak_bytes) // LEAST_TASK_BYTES, 2 * threads)
+        work = max(size, stream.peak_bytes)
+        busy = min(work // LEAST_TASK_BYTES, threads * (1 + (work > threads * _BALANCED_BYTES)))
         # Other results are streamed, but a Dask partition is made whole.
         size = max(2 * size, stream.peak_bytes) if self.lazy else size
         count = int(min(max(math.ceil(size / self.budget.batch), busy), stream.origin.rows)) or 1

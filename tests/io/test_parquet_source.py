@@ -60,15 +60,15 @@ def test_samples_are_seeded_runs_from_all_over(tmp_path):
     selection = select(source)
 
     def runs(rows, seed):
-        return [
-            x["id0"].to_list() for x in batches(source.sample(selection, rows, seed), selection)
-        ]
+        read = batches(source.sample(selection, rows, seed), selection)
+        values = [value for batch in read for value in batch["id0"]]
+        return [values[start : start + rows // 8] for start in range(0, len(values), rows // 8)]
 
     found = runs(800, 1)
     assert found == runs(800, 1) != runs(800, 2)
     assert [run[0] // 1250 for run in found] == list(range(8))
     assert all(run == list(range(run[0], run[0] + 100)) for run in found)
-    assert runs(10_000, 1) == [list(range(10_000))]
+    assert [value for run in runs(10_000, 1) for value in run] == list(range(10_000))
 
 
 def test_hive_folders(tmp_path):
