@@ -1,23 +1,18 @@
 """Measuring tables for the planner: footers first, then one stage that samples them all."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
-import numpy as np
-import polars as pl
-
 from dxjoin.cost.profile import UNKNOWN_SELECTIVITY, Facts, Profile, fixed_width
-from dxjoin.cost.sample import RUN, Draw, Sample, draw
+from dxjoin.cost.sample import Draw, Sample
+from dxjoin.execution.drawing import Request, draw_split, with_sample
 from dxjoin.execution.inputs import Inputs
 from dxjoin.execution.runners import InProcess, Job
 from dxjoin.execution.stages import StageRunner
 from dxjoin.expr.tree import Column
-from dxjoin.io.source import Selection, Split, late_rows
-from dxjoin.io.spans import RUNS_PER_SPLIT
-from dxjoin.kernels.compute import where
-from dxjoin.kernels.rows import Rows
+from dxjoin.io.source import Selection, Split
 from dxjoin.lowering.endings import Thin
 from dxjoin.lowering.parts import narrowed
 from dxjoin.lowering.stage import Dataset
@@ -29,26 +24,11 @@ _LARGEST_TABLE_SAMPLED_IN_PROPORTION = 5_000_000
 _LEAST_READ_BYTES = 12 * 2**20
 _LEAST_IN_RUNS = 40_000
 """Neighbouring rows tell less than rows from all over."""
+_LEAST_TASK_ROWS = 2**19
 _SPARE_FOR_FILTERS = 4
 _FEW_BLOCKS = 8
 _READ_SHARE = 0.003
 """Key columns are read whole, smallest first, up to this share of what the query reads."""
-
-
-@dataclass(frozen=True)
-class _Request:
-    selection: Selection
-    splits: Sequence[Split]
-    population: int
-    """Rows in the blocks that the filter does not rule out."""
-    names: tuple[str, ...]
-    key: str | None
-    quota: float
-    in_runs: bool
-
-    @property
-    def seen(self) -> int:
-        return sum(split.rows for split in self.splits)
 
 
 class Measurer:
@@ -68,9 +48,7 @@ class Measurer:
         allowance = _READ_SHARE * sum(p.work * p.width(s.columns) for s, p in profiles.items())
         allowance = max(allowance, _LEAST_READ_BYTES)
         # Nothing here depends on the order in which the tables were written.
-        work = {
-            column: profile.work for scan, profile in profiles.items() for column in scan.columns
-        }
+        work = {column: profiles[scan].work for scan in scans for column in scan.columns}
         keys = sorted(keys, key=lambda equal: _rank(equal, work))
         by_size = sorted(scans, key=lambda scan: (profiles[scan].work, scan.name))
         for scan in by_size if self._sampling else ():
@@ -89,7 +67,7 @@ class Measurer:
                 key = next((c.id for equal in keys for c in equal if c.id in names), None)
                 requests[scan] = self._request(scan, selection, names, key, whole)
         for scan, draws in self._drawn(requests).items():
-            profiles[scan] = _with_sample(profiles[scan], requests[scan], draws)
+            profiles[scan] = with_sample(profiles[scan], requests[scan], draws)
         return profiles
 
     def held(
@@ -141,7 +119,7 @@ class Measurer:
 
     def _request(
         self, scan: Scan, selection: Selection, names: tuple[str, ...], key: str | None, whole: bool
-    ) -> _Request:
+    ) -> Request:
         source, stages = self._inputs.source(scan), self._stages
         quota = self._quota(source.rows())
         population = source.rows(selection)
@@ -151,29 +129,26 @@ class Measurer:
         )
         if whole or read >= population:
             splits = self._all_splits(scan, selection, population)
-            return _Request(selection.to_be_reread(), splits, population, names, key, quota, False)
+            return Request(selection.to_be_reread(), splits, population, names, key, quota, False)
         splits = source.sample(selection, read, stages.options.seed)
-        return _Request(
-            selection, splits, population, names, None, max(quota, _LEAST_IN_RUNS), True
-        )
+        return Request(selection, splits, population, names, None, max(quota, _LEAST_IN_RUNS), True)
 
     def _all_splits(self, scan: Scan, selection: Selection, rows: int) -> Sequence[Split]:
         """Where the scan can use what is decoded here, they are the ones that it will have."""
         origin, stages = self._inputs.origin(scan), self._stages
-        if selection.memo is None:
-            return origin.splits(min(stages.runner.threads, rows // 2**19 + 1), selection)
-        return origin.splits(
-            min(stages.task_count(Stream(origin, ())), rows // 2**14 + 1), selection
-        )
+        tasks = min(stages.runner.threads, rows // _LEAST_TASK_ROWS + 1)
+        if selection.memo is not None:
+            tasks = min(stages.task_count(Stream(origin, ())), rows // _LEAST_ROWS + 1)
+        return origin.splits(tasks, selection)
 
-    def _drawn(self, requests: Mapping[Scan, _Request]) -> dict[Scan, list[Draw]]:
+    def _drawn(self, requests: Mapping[Scan, Request]) -> dict[Scan, list[Draw]]:
         owners, calls = [], list[partial[list[Draw]]]()
         for scan, request in requests.items():
             bare, seen = replace(request, splits=()), max(request.seen, 1)
             for split in request.splits:
                 quota = 1.01 * request.quota * max(split.rows / seen, 0.25)
                 owners.append(scan)
-                calls.append(partial(_draw, split, bare, quota, len(calls)))
+                calls.append(partial(draw_split, split, bare, quota, len(calls)))
         drawn: dict[Scan, list[Draw]] = {scan: [] for scan in requests}
         if calls:
             name = "sample_" + "_".join(scan.name for scan in list(requests)[:3])
@@ -190,32 +165,3 @@ class Measurer:
 def _rank(equal: Sequence[Column], work: Mapping[Column, float]) -> tuple[float, list[str]]:
     """A table is thinned by one key only, so the keys of the most rows choose first."""
     return -sum(work.get(column, 0) for column in equal), sorted(column.name for column in equal)
-
-
-def _draw(split: Split, request: _Request, quota: float, number: int, seed: int) -> list[Draw]:
-    names, selection = request.names, request.selection
-    if request.in_runs:
-        names, batches = (*names, RUN), list(_numbered_runs(split, selection, number))
-    else:
-        batches = list(late_rows(split, selection))
-    passed = max(sum(rows.height for rows in batches), 1)
-    return [
-        draw(rows, names, request.key, quota * rows.height / passed, (seed, number, n))
-        for n, rows in enumerate(batches)
-        if rows.height
-    ]
-
-
-def _numbered_runs(split: Split, selection: Selection, number: int) -> Iterator[Rows]:
-    """The rows that pass, each with the number of its run. A split's runs are equally long."""
-    start = number * split.rows
-    for rows in late_rows(split, replace(selection, predicate=None)):
-        runs = np.arange(start, start := start + rows.height) * RUNS_PER_SPLIT // split.rows
-        yield where(rows.beside(Rows.of(pl.DataFrame({RUN: runs}))), selection.predicate)
-
-
-def _with_sample(profile: Profile, request: _Request, draws: list[Draw]) -> Profile:
-    share = request.seen / request.population if request.population else 1.0
-    passed = sum(part.passed for part in draws) or (0.5 if share < 1 else 0)
-    sample = Sample.of(draws, share, request.key) if draws else None
-    return replace(profile, rows=passed / share if share else profile.rows, sample=sample)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable
+from typing import Any
 
 from dxjoin.kernels.rows import Late
 
@@ -13,6 +14,9 @@ class Memo:
         self._room = limit
         self._columns: dict[Hashable, Late] = {}
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memo, (0,)  # A lazy result may be computed in another process.
 
     def column(self, key: Hashable, size: int, make: Callable[[], Late], again: bool) -> Late:
         """The column from an earlier read, or a new one. It is kept if it will be read `again`."""

@@ -3,6 +3,7 @@
 import datetime as dt
 from decimal import Decimal
 
+import cloudpickle
 import duckdb
 import numpy as np
 import polars as pl
@@ -283,3 +284,9 @@ def test_queries_on_late_columns_match_duckdb(tmp_path, table, method, nulls):
         query = dx.sql(sql, tables={"t": tmp_path / "t.parquet", "u": tables["u"]})
         query.options(method=method).to_parquet(tmp_path / "out", overwrite=True)
         assert_matches_duckdb(pq.read_table(tmp_path / "out"), sql, **tables)
+
+
+def test_a_lazy_result_can_be_sent_to_another_process(tmp_path, table):
+    by_pyarrow()(table, tmp_path / "t.parquet")
+    lazy = dx.scan(tmp_path / "t.parquet").join(table.select(["id"]), on="id").to_dask()
+    assert sorted(cloudpickle.loads(cloudpickle.dumps(lazy)).compute()["id"]) == list(range(ROWS))

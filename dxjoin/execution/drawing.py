@@ -1,0 +1,59 @@
+"""One table's sample: what is asked for, what a task draws, and the profile that results."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from dxjoin.cost.profile import Profile
+from dxjoin.cost.sample import RUN, Draw, Sample, draw
+from dxjoin.io.source import Selection, Split, late_rows
+from dxjoin.io.spans import RUNS_PER_SPLIT
+from dxjoin.kernels.compute import where
+from dxjoin.kernels.rows import Rows
+
+
+@dataclass(frozen=True)
+class Request:
+    selection: Selection
+    splits: Sequence[Split]
+    population: int
+    """Rows in the blocks that the filter does not rule out."""
+    names: tuple[str, ...]
+    key: str | None
+    quota: float
+    in_runs: bool
+
+    @property
+    def seen(self) -> int:
+        return sum(split.rows for split in self.splits)
+
+
+def draw_split(split: Split, request: Request, quota: float, number: int, seed: int) -> list[Draw]:
+    names, selection = request.names, request.selection
+    if request.in_runs:
+        names, batches = (*names, RUN), list(_numbered_runs(split, selection, number))
+    else:
+        batches = list(late_rows(split, selection))
+    passed = max(sum(rows.height for rows in batches), 1)
+    return [
+        draw(rows, names, request.key, quota * rows.height / passed, (seed, number, n))
+        for n, rows in enumerate(batches)
+        if rows.height
+    ]
+
+
+def _numbered_runs(split: Split, selection: Selection, number: int) -> Iterator[Rows]:
+    """The rows that pass, each with the number of its run. A split's runs are equally long."""
+    start = number * split.rows
+    for rows in late_rows(split, replace(selection, predicate=None)):
+        runs = np.arange(start, start := start + rows.height) * RUNS_PER_SPLIT // split.rows
+        yield where(rows.beside(Rows.of(pl.DataFrame({RUN: runs}))), selection.predicate)
+
+
+def with_sample(profile: Profile, request: Request, draws: list[Draw]) -> Profile:
+    share = request.seen / request.population if request.population else 1.0
+    passed = sum(part.passed for part in draws) or (0.5 if share < 1 else 0)
+    sample = Sample.of(draws, share, request.key) if draws else None
+    return replace(profile, rows=passed / share if share else profile.rows, sample=sample)
