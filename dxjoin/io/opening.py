@@ -12,6 +12,7 @@ from dxjoin.io.csv_dialect import CsvOptions
 from dxjoin.io.dask_frames import open_dask
 from dxjoin.io.files import File, Location, locate
 from dxjoin.io.frames import open_frame
+from dxjoin.io.parquet import ParquetSource
 from dxjoin.io.source import Source, TaskMap
 
 _FORMATS = ("parquet", "csv", "tsv")
@@ -63,8 +64,6 @@ class _Opener:
             from dxjoin.io.csv_source import open_csv
 
             return open_csv(self.name, files, self.overrides, self.options, self.run, refresh)
-        from dxjoin.io.parquet import ParquetSource
-
         return ParquetSource(self.name, files, self.overrides, self.run, refresh)
 
     def _refresh(self, opened: tuple[File, ...], source: Source) -> Source:

@@ -1,6 +1,9 @@
 """The kernels, against NumPy and plain Python."""
 
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -150,3 +153,12 @@ def test_text_compares_as_python_does():
 def test_null_does_not_match_the_number_that_stands_for_it(method, rows):
     left, right = pa.table({"k": [None, 1] * rows[0]}), pa.table({"k": [keys._NULL_WORD] * rows[1]})
     assert dx.scan(left).join(right, on="k", nulls_equal=True, method=method).count() == 0
+
+
+def test_warming_up_reaches_every_kernel():
+    root = Path(dx.__file__).parent
+    files = [file for file in root.rglob("*.py") if "\n@kernel(" in file.read_text()]
+    modules = {".".join(file.relative_to(root.parent).with_suffix("").parts) for file in files}
+    program = "import sys, dxjoin.execution; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert modules and modules <= set(loaded)
