@@ -161,8 +161,8 @@ class Link:
             # One popular target key would decide the average by being in the sample or not.
             popular = take(theirs.counts, theirs.groups) > _TRUSTED_HITS
             witnesses, coverage = unknown & ~popular, source.share
-        scaled = 0.0 if scales is None else float((scales * (scales > 1)).sum())
-        prior = self._prior * max(1 - scaled * source.share / size, 0)
+        scaled = 0 if scales is None else np.count_nonzero(scales > 1)
+        prior = self._prior * (1 - scaled / size)
         expected = prior * np.count_nonzero(witnesses) * coverage
         of_target = pairs * witnesses
         total = float(of_target.sum())
@@ -173,4 +173,4 @@ class Link:
 
 
 def mean(weights: Weights) -> float:
-    return float(weights.mean()) if isinstance(weights, np.ndarray) else weights
+    return float(weights.sum()) / len(weights) if isinstance(weights, np.ndarray) else weights

@@ -17,7 +17,7 @@ from dxjoin.lowering.stream import FromSource, Stream
 from dxjoin.lowering.task import QUERY
 from dxjoin.plan.logical import Scan
 
-_MOST_MEMO_BYTES = 2**28
+_MOST_MEMO_BYTES = 384 * 2**20
 """With more, clearing fresh memory takes longer than decoding again."""
 _MOST_MEMO_ROWS = 2**24
 
