@@ -140,9 +140,8 @@ def _look_up(words: Any, slots: Any, insert: bool, groups: Any, waiting: Any) ->
         if insert and 8 * (inserted + count) > 7 * size:
             return -1
         for i in range(count):
-            waiting[i] = scale(mix(words[np.uint64(start + i)]), size) << half | np.uint64(
-                start + i
-            )
+            row = np.uint64(start + i)
+            waiting[i] = scale(mix(words[row]), size) << half | row
         while count:
             left = 0
             for i in range(count):
@@ -151,16 +150,13 @@ def _look_up(words: Any, slots: Any, insert: bool, groups: Any, waiting: Any) ->
                 word, held, first = words[row], slots[slot * _TWO], slots[slot * _TWO + _ONE]
                 free = first == 0
                 if insert:
-                    held, first = (
-                        held + (word & -np.int64(free)),
-                        first + free * np.int64(row + _ONE),
-                    )
+                    held += word & -np.int64(free)
+                    first += free * np.int64(row + _ONE)
                     slots[slot * _TWO], slots[slot * _TWO + _ONE] = held, first
                     inserted += free
                 groups[row] = first - 1
-                waiting[np.uint64(left)] = (
-                    slot + _ONE if slot + _ONE < size else _ZERO
-                ) << half | row
+                following = slot + _ONE if slot + _ONE < size else _ZERO
+                waiting[np.uint64(left)] = following << half | row
                 left += (held != word) & (not free)
             count = left
     return inserted
