@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from dxjoin.errors import OutputError
-from dxjoin.io.scratch import ScratchFile, to_batch
+from dxjoin.io.scratch import ScratchFile, copied, to_batch
 
 _MOST_BYTES = 2**31
 _MOST_OF_FREE_SPACE = 1 / 8
@@ -46,4 +46,5 @@ class ParsedBlocks:
         return kept is not None and all(kept[1].get(x, own) == own for x, own in wanted.items())
 
     def frame(self, place: Place, names: Sequence[str]) -> pl.DataFrame:
-        return pl.DataFrame(self._file.copy(self._blocks[place][0], names))
+        stored = self._file, self._blocks[place][0]
+        return pl.DataFrame(copied([(stored, (0, None))], names))

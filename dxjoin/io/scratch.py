@@ -53,16 +53,25 @@ class ScratchFile:
                 batch = self._batches[place.start] = pa.ipc.open_stream(stream).read_next_batch()
         return batch
 
-    def copy(self, place: range, names: Sequence[str]) -> pa.RecordBatch:
-        copied = pa.concat_batches([self.batch(place).select(names)])
-        self.release_pages(place)
-        return copied
-
     def release_pages(self, place: range) -> None:
         """Mapped pages count as this process's memory, for Dask's limits too, until let go."""
         if self._mapped is not None and hasattr(mmap, "MADV_DONTNEED"):
             start = place.start - place.start % _LARGEST_PAGE
             self._mapped.madvise(mmap.MADV_DONTNEED, start, place.stop - start + _LARGEST_PAGE)
+
+
+Slice = tuple[tuple[ScratchFile, range], tuple[int, int | None]]
+"""A batch's file and place, and a first row and a number of rows, or None for the rest."""
+
+
+def copied(slices: Sequence[Slice], names: Sequence[str]) -> pa.RecordBatch:
+    """These rows as one batch in memory, leaving none of their pages mapped."""
+    copy = pa.concat_batches(
+        [file.batch(at).slice(*rows).select(names) for (file, at), rows in slices]
+    )
+    for (file, at), _ in slices:
+        file.release_pages(at)
+    return copy
 
 
 def to_batch(frame: pl.DataFrame) -> pa.RecordBatch:

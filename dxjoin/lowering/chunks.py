@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from dxjoin.io.scratch import ScratchFile, to_batch
+from dxjoin.io.scratch import ScratchFile, copied, to_batch
 from dxjoin.kernels.frames import stack
 from dxjoin.lowering.task import QUERY, Task
 
@@ -88,14 +88,5 @@ def slices(
             yield pl.DataFrame([frame.get_column(name) for name in names])
         else:
             steps = range(0, len(places), _MAPPED_AT_ONCE)
-            copies = [_copied(places[n : n + _MAPPED_AT_ONCE], names) for n in steps]
+            copies = [copied(places[n : n + _MAPPED_AT_ONCE], names) for n in steps]
             yield copies[0] if len(copies) == 1 else pa.concat_batches(copies)
-
-
-def _copied(places: list[tuple[Any, tuple[int, int]]], names: list[str]) -> pa.RecordBatch:
-    copy = pa.concat_batches(
-        [file.batch(at).slice(*rows).select(names) for (file, at), rows in places]
-    )
-    for (file, at), _ in places:
-        file.release_pages(at)
-    return copy

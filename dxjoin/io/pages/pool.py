@@ -61,7 +61,7 @@ class Pool:
         text_bytes, size, most = _lay_out(table, chosen, 0)
         if size >= 2**31:
             raise Unusual
-        self._data = data = buffer(size)
+        self._data = data = buffer(size)  # The table has only addresses into it.
         _lay_out(table, chosen, data.ctypes.data)
         _inflate(table.reshape(-1, FIELDS)[chosen], raw, data, stored.codec)
         slots, valid = data if width else empty(most + 1, _VIEW), buffer(height)
