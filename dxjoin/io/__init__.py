@@ -5,9 +5,9 @@ DataFrame. It divides itself into splits, which tasks read. Results leave throug
 stages what tasks write and then publishes it, or through `to_arrow` and `to_pandas`.
 """
 
-from dxjoin.io.convert import to_arrow, to_pandas
-from dxjoin.io.csv_sink import CsvSink, to_csv_bytes
+from dxjoin.io.csv.csv_sink import CsvSink, to_csv_bytes
+from dxjoin.io.frames.convert import to_arrow, to_pandas
 from dxjoin.io.opening import open_source
-from dxjoin.io.parquet_sink import ParquetSink
+from dxjoin.io.parquet.parquet_sink import ParquetSink
 
 __all__ = ["CsvSink", "ParquetSink", "open_source", "to_arrow", "to_csv_bytes", "to_pandas"]

@@ -8,11 +8,11 @@ from typing import Any, cast
 
 from dxjoin.errors import InputError, OptionError, suggest
 from dxjoin.io import schemas
-from dxjoin.io.csv_dialect import CsvOptions
-from dxjoin.io.dask_frames import open_dask
+from dxjoin.io.csv.csv_dialect import CsvOptions
 from dxjoin.io.files import File, Location, locate
-from dxjoin.io.frames import open_frame
-from dxjoin.io.parquet import ParquetSource
+from dxjoin.io.frames.dask_source import open_dask
+from dxjoin.io.frames.frame_source import open_frame
+from dxjoin.io.parquet.parquet_source import ParquetSource
 from dxjoin.io.source import Source, TaskMap
 
 _FORMATS = ("parquet", "csv", "tsv")
@@ -61,7 +61,7 @@ class _Opener:
     def _open(self, format: str, files: tuple[File, ...]) -> Source:
         refresh = partial(self._refresh, files)
         if format == "csv":
-            from dxjoin.io.csv_source import open_csv
+            from dxjoin.io.csv.csv_source import open_csv
 
             return open_csv(self.name, files, self.overrides, self.options, self.run, refresh)
         return ParquetSource(self.name, files, self.overrides, self.run, refresh)

@@ -26,7 +26,7 @@ _COMPANION = re.compile(
 
 
 @dataclass(frozen=True)
-class Stage:
+class Staging:
     """A hidden folder that tasks write to. Its files have no extension, so no reader takes them."""
 
     fs: AbstractFileSystem
@@ -93,9 +93,9 @@ class Destination:
             self.path = os.path.realpath(self.path)
         self._token = uuid.uuid4().hex[:8]
         name = f".dxjoin-{_host()}-{os.getpid()}-{self._token}"
-        self.stage = Stage(self.fs, posixpath.join(posixpath.dirname(self.path), name), self.url)
+        self.stage = Staging(self.fs, posixpath.join(posixpath.dirname(self.path), name), self.url)
 
-    def begin(self) -> Stage:
+    def begin(self) -> Staging:
         parent = posixpath.dirname(self.path)
         if not parent:
             raise OutputError(f"Cannot write {self.url}: give a path inside the bucket.")

@@ -14,7 +14,7 @@ from dxjoin.expr import call, cast, evaluate
 from dxjoin.expr.functions.base import common_type
 from dxjoin.expr.parse import Syntax, allow, refuse, refuse_node, written
 from dxjoin.expr.tree import Column, Expr
-from dxjoin.io.frames import open_frame
+from dxjoin.io.frames.frame_source import open_frame
 from dxjoin.plan.derive import extended
 from dxjoin.plan.logical import Join, Scan
 from dxjoin.sql.binder import Binder

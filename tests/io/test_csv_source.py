@@ -12,7 +12,7 @@ import pytest
 from reading import batches, load, read, same, scan, select
 
 from dxjoin.errors import InputError, OptionError
-from dxjoin.io import csv_parsed, csv_source, csv_text
+from dxjoin.io.csv import csv_parsed, csv_source, csv_text
 
 
 @pytest.fixture(params=["held", "in blocks", "parsed again"])

@@ -13,7 +13,7 @@ from reading import batches, load, read, scan, select
 
 from dxjoin import io
 from dxjoin.errors import InputError
-from dxjoin.io import convert
+from dxjoin.io.frames import convert
 
 COLUMNS = {
     "big": [2**53 + 1, None, 3],

@@ -16,9 +16,10 @@ from reading import scan
 import dxjoin as dx
 from dxjoin import io
 from dxjoin.errors import InputError
-from dxjoin.io import parquet_paging, parquet_sink
-from dxjoin.io.pages import snappy, writer
-from dxjoin.io.pages.stored import Stored
+from dxjoin.io.parquet import paging as parquet_paging
+from dxjoin.io.parquet import parquet_sink
+from dxjoin.io.parquet.pages import snappy, writer
+from dxjoin.io.parquet.pages.stored import StoredColumn
 from dxjoin.io.source import Selection
 from dxjoin.kernels.memory import buffer
 from dxjoin.kernels.rows import Rows
@@ -109,7 +110,7 @@ def with_nulls(table, nulls):
 def test_any_rows_are_decoded_without_a_library(tmp_path, table, write, nulls, monkeypatch):
     write(with_nulls(table, nulls), tmp_path / "t.parquet")
     expected = pl.DataFrame(pq.read_table(tmp_path / "t.parquet"))
-    monkeypatch.setattr("dxjoin.io.parquet_read.ParquetSplit._batch", None)
+    monkeypatch.setattr("dxjoin.io.parquet.parquet_split.ParquetSplit._batch", None)
     random = np.random.default_rng(1)
     picks = [
         [],
@@ -160,7 +161,7 @@ def test_damage_never_reads_outside_its_buffers(tmp_path, table, compression, nu
     def refuse(*_):
         raise InputError("left to the libraries")
 
-    monkeypatch.setattr("dxjoin.io.parquet_read.ParquetSplit._columns", refuse)
+    monkeypatch.setattr("dxjoin.io.parquet.parquet_split.ParquetSplit._columns", refuse)
     small = with_nulls(table.select(["runs", "word", "text"]).slice(0, 300), nulls)
     by_pyarrow(compression=compression, data_page_size=200, write_batch_size=50)(
         small, tmp_path / "t.parquet"
@@ -252,8 +253,8 @@ def test_what_is_written_reads_back_in_every_library(
 
 
 def test_a_column_that_a_query_reads_twice_is_decoded_once(tmp_path, table, monkeypatch):
-    reads, read = [], Stored.read
-    monkeypatch.setattr(Stored, "read", lambda stored: reads.append(1) or read(stored))
+    reads, read = [], StoredColumn.read
+    monkeypatch.setattr(StoredColumn, "read", lambda stored: reads.append(1) or read(stored))
     by_pyarrow()(table, tmp_path / "t.parquet")
     sql = "select count(*) from t where wide > (select avg(wide) from t)"
     query = dx.sql(sql, t=tmp_path / "t.parquet")

@@ -14,7 +14,8 @@ import pytest
 from reading import load, read, scan, write, write_frames
 
 from dxjoin.errors import OptionError, OutputError
-from dxjoin.io import CsvSink, ParquetSink, parquet_sink, staging
+from dxjoin.io import CsvSink, ParquetSink, staging
+from dxjoin.io.parquet import parquet_sink
 
 TABLE = pa.table(
     {
@@ -136,7 +137,7 @@ def test_a_full_disk_leaves_the_old_output(existing, monkeypatch):
     sink_type, out = existing
     sink = sink_type(out, pa.schema({"k": pa.int64()}), overwrite=True)
     writer = sink.begin()
-    monkeypatch.setattr(staging.Stage, "open", lambda *_: open("/dev/full", "wb"))  # noqa: SIM115
+    monkeypatch.setattr(staging.Staging, "open", lambda *_: open("/dev/full", "wb"))  # noqa: SIM115
     for rows in (1, 100_000):
         with pytest.raises(OutputError, match=f"{out.name}: No space left"):
             write_frames(writer, iter([pl.DataFrame({"c": range(rows)})]))

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dxjoin.io.pages.pool import Pool
-from dxjoin.io.pages.stored import Stored
-from dxjoin.io.pages.table import Unusual
+from dxjoin.io.parquet.pages.pool import Pool
+from dxjoin.io.parquet.pages.stored import StoredColumn
+from dxjoin.io.parquet.pages.table import Unusual
 from dxjoin.kernels.gather import counting, extent, take
 from dxjoin.kernels.rows import Encoded
 
@@ -15,7 +15,7 @@ from dxjoin.kernels.rows import Encoded
 class PagedColumn:
     """The rows that are asked for come from the last pool that was made, if it has their pages."""
 
-    def __init__(self, stored: Stored, height: int, fallback: Callable[[], Encoded]) -> None:
+    def __init__(self, stored: StoredColumn, height: int, fallback: Callable[[], Encoded]) -> None:
         self._stored, self._height, self._fallback = stored, height, fallback
         self._whole: Encoded | None = None
         self._last: tuple[np.ndarray, Encoded] | None = None

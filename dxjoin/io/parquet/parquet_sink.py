@@ -14,12 +14,12 @@ from dxjoin import types
 from dxjoin.errors import OptionError, OutputError, suggest
 from dxjoin.io import hive
 from dxjoin.io.files import PARQUET_SUFFIX
-from dxjoin.io.pages.writer import PageWriter
-from dxjoin.io.parquet_append import Appender
-from dxjoin.io.parquet_frame import FramedFile
-from dxjoin.io.parquet_write import BATCH_BYTES, COMPRESSIONS, Encoder, serialized
+from dxjoin.io.parquet.append import Appender
+from dxjoin.io.parquet.encoding import BATCH_BYTES, COMPRESSIONS, Encoder, serialized
+from dxjoin.io.parquet.framing import FramedFile
+from dxjoin.io.parquet.pages.writer import PageWriter
 from dxjoin.io.source import Writer, Written
-from dxjoin.io.staging import Destination, Stage, staged_files
+from dxjoin.io.staging import Destination, Staging, staged_files
 from dxjoin.kernels.frames import rebatch
 from dxjoin.kernels.rows import Rows
 
@@ -78,7 +78,7 @@ class ParquetSink:
 
 @dataclass(frozen=True)
 class _PartWriter:
-    stage: Stage
+    stage: Staging
     encoder: Encoder
     keys: Mapping[int, pa.Field]
 
@@ -137,7 +137,7 @@ def _sizeable(rows: Iterator[Rows], names: Sequence[str]) -> Iterator[Rows]:
 
 
 def _write_file(
-    stage: Stage, parts: Iterable[Any], begin: Callable[[FramedFile], Any] = Appender
+    stage: Staging, parts: Iterable[Any], begin: Callable[[FramedFile], Any] = Appender
 ) -> tuple[str, int]:
     """Stages one file of these parts, by default Parquet files. Gives its name and size."""
     with stage.create() as (name, stream):

@@ -9,8 +9,8 @@ import pyarrow as pa
 from dxjoin import types
 from dxjoin.errors import InputError
 from dxjoin.io import schemas
-from dxjoin.io.csv_dialect import CsvOptions
-from dxjoin.io.csv_values import MISSING, Reading, may_spell, readings
+from dxjoin.io.csv.csv_dialect import CsvOptions
+from dxjoin.io.csv.csv_values import MISSING, Reading, may_spell, readings
 
 _PROBED_ROWS = 16
 

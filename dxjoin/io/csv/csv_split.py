@@ -9,9 +9,9 @@ import polars as pl
 import pyarrow as pa
 
 from dxjoin.io import hive, partition, spans
-from dxjoin.io.csv_columns import Typing
-from dxjoin.io.csv_parsed import ParsedBlocks, Place
-from dxjoin.io.csv_text import Block, TextFile
+from dxjoin.io.csv.csv_columns import Typing
+from dxjoin.io.csv.csv_parsed import ParsedBlocks, Place
+from dxjoin.io.csv.csv_text import Block, TextFile
 from dxjoin.io.source import Selection, Source, Split
 from dxjoin.io.spans import Batch, Span
 from dxjoin.kernels.buffers import VIEW_BYTES
@@ -21,7 +21,7 @@ _STREAM_SPLITS = 4  # Each split of a compressed file unpacks all that comes bef
 
 
 @dataclass(frozen=True)
-class Part:
+class CsvPart:
     """One file of the table, or some of its blocks."""
 
     text: TextFile
@@ -56,7 +56,7 @@ class Parsing:
     kept: ParsedBlocks
 
     def frames(
-        self, part: Part, blocks: Sequence[Block], schema: pa.Schema
+        self, part: CsvPart, blocks: Sequence[Block], schema: pa.Schema
     ) -> Iterator[pl.DataFrame]:
         """Each block's columns: as text, or as the values that `column` would make of that."""
         wanted = {f.name: self._own_reading(f) for f in schema if f.name not in part.implied}
@@ -79,7 +79,7 @@ class Parsing:
 @dataclass(frozen=True)
 class CsvSplit:
     batches: Sequence[Batch]
-    units: Mapping[int, tuple[Part, Block]]
+    units: Mapping[int, tuple[CsvPart, Block]]
     """The file and block that each span's unit stands for."""
     schema: pa.Schema
     parsing: Parsing
@@ -119,7 +119,7 @@ class CsvSource:
     name: str
     schema: pa.Schema
     paths: Sequence[str]
-    parts: Sequence[Part]
+    parts: Sequence[CsvPart]
     heights: Sequence[Sequence[int]]
     """For each file, the rows of each block."""
     widths: Mapping[str, float]
@@ -128,7 +128,7 @@ class CsvSource:
     kind: str = "csv"
 
     @cached_property
-    def _units(self) -> list[tuple[Part, Block]]:
+    def _units(self) -> list[tuple[CsvPart, Block]]:
         bare = [(replace(part, blocks=()), part.blocks) for part in self.parts]
         return [(part, block) for part, blocks in bare for block in blocks]
 

@@ -13,7 +13,7 @@ from dxjoin import types
 from dxjoin.errors import InputError
 from dxjoin.io import partition, schemas
 from dxjoin.io.files import Location, locate
-from dxjoin.io.frames import pandas_columns, to_partition
+from dxjoin.io.frames.frame_source import pandas_columns, to_partition
 from dxjoin.io.source import Selection
 
 _GUESSED_WIDTH = 40

@@ -16,7 +16,7 @@ import pyarrow.csv
 from fsspec.compression import compr
 
 from dxjoin.errors import InputError
-from dxjoin.io.csv_dialect import CsvOptions, Dialect, sniff
+from dxjoin.io.csv.csv_dialect import CsvOptions, Dialect, sniff
 from dxjoin.io.files import COMPRESSED_SUFFIX, File
 
 BLOCK_BYTES = 4 * 2**20

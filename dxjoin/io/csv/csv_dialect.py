@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from dxjoin.errors import InputError, OptionError, suggest
-from dxjoin.io.csv_values import MISSING, looks_typed
+from dxjoin.io.csv.csv_values import MISSING, looks_typed
 
 _SEPARATORS = ("\t", ";", ",", "|")
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}

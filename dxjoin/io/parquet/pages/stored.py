@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from dxjoin import types
 from dxjoin.io.files import File
-from dxjoin.io.pages.table import Unusual
+from dxjoin.io.parquet.pages.table import Unusual
 from dxjoin.kernels.memory import buffer
 
 CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP")
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "BYTE_ARRAY": 0}
 
 
-class Chunk(NamedTuple):
+class ColumnChunk(NamedTuple):
     file: File
     offset: int
     size: int
@@ -25,7 +25,7 @@ class Chunk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredColumn:
     """Where and how a column is stored."""
 
     type: pa.DataType
@@ -34,7 +34,7 @@ class Stored:
     """Bytes a value, or 0 for text."""
     optional: bool
     codec: str
-    chunks: Sequence[Chunk]
+    chunks: Sequence[ColumnChunk]
 
     def read(self) -> np.ndarray:
         """The chunks' bytes, end to end."""

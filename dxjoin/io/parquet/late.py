@@ -7,8 +7,8 @@ from functools import cache, partial
 import numpy as np
 import polars as pl
 
-from dxjoin.io.pages.column import PagedColumn
-from dxjoin.io.pages.stored import Stored
+from dxjoin.io.parquet.pages.column import PagedColumn
+from dxjoin.io.parquet.pages.stored import StoredColumn
 from dxjoin.io.source import Selection
 from dxjoin.kernels.rows import Encoded, Late, Rows
 
@@ -20,7 +20,7 @@ Reader = Callable[[Sequence[str]], pl.DataFrame]
 class Paging:
     """The row groups that hold one batch."""
 
-    columns: Mapping[str, Stored]
+    columns: Mapping[str, StoredColumn]
     """By name in the table."""
     height: int
     spans: Sequence[tuple[int, int]]

@@ -7,9 +7,9 @@ import polars as pl
 import pyarrow as pa
 from numba import boolean, int64, uint32
 
-from dxjoin.io.pages import hybrid, snappy
-from dxjoin.io.pages.stored import Stored
-from dxjoin.io.pages.table import (
+from dxjoin.io.parquet.pages import hybrid, snappy
+from dxjoin.io.parquet.pages.stored import StoredColumn
+from dxjoin.io.parquet.pages.table import (
     ADDRESS,
     BASE,
     BODY,
@@ -53,7 +53,7 @@ _VIEW = np.dtype(f"V{VIEW_BYTES}")
 class Pool:
     """It has only the pages that some rows need."""
 
-    def __init__(self, stored: Stored, height: int, rows: np.ndarray) -> None:
+    def __init__(self, stored: StoredColumn, height: int, rows: np.ndarray) -> None:
         self._type, width, raw = stored.type, stored.width, stored.read()
         self._table = table = page_table(raw, stored.optional, height)
         chosen = np.zeros(len(table) // FIELDS, np.bool_)

@@ -14,8 +14,8 @@ from dxjoin.errors import InputError
 from dxjoin.expr.tree import Expr, columns_of, conjunction, conjuncts
 from dxjoin.io import hive, partition, schemas
 from dxjoin.io.files import File
-from dxjoin.io.parquet_footer import loses_digits, open_file
-from dxjoin.io.parquet_late import Paging
+from dxjoin.io.parquet.footer import loses_digits, open_file
+from dxjoin.io.parquet.late import Paging
 from dxjoin.io.source import Selection
 from dxjoin.kernels.compute import where
 from dxjoin.kernels.frames import assemble, stack

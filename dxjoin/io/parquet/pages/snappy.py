@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import int32, int64
 
-from dxjoin.io import thrift
+from dxjoin.io.parquet import thrift
 from dxjoin.kernels.compiled import inlined, kernel, reads, writes
 from dxjoin.kernels.memory import (
     buffer,

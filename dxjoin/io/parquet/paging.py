@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from dxjoin import types
-from dxjoin.io.pages.stored import CODECS, Chunk, Stored, width_of
-from dxjoin.io.parquet_footer import Footer
-from dxjoin.io.parquet_late import Paging
-from dxjoin.io.parquet_read import Piece, same_storage
+from dxjoin.io.parquet.footer import Footer
+from dxjoin.io.parquet.late import Paging
+from dxjoin.io.parquet.pages.stored import CODECS, ColumnChunk, StoredColumn, width_of
+from dxjoin.io.parquet.parquet_split import Piece, same_storage
 from dxjoin.io.spans import Span
 
 LEAST_TABLE_ROWS = 100_000
@@ -30,7 +30,7 @@ class Pager:
         rows = sum(block.rows for block in blocks)
         self._worthwhile = rows >= max(LEAST_TABLE_ROWS, LEAST_GROUP_ROWS * len(blocks))
         self._formats: dict[tuple[Any, str], _Format | None] = {}
-        self._chunks: dict[tuple[int, int], tuple[Chunk, str]] = {}
+        self._chunks: dict[tuple[int, int], tuple[ColumnChunk, str]] = {}
 
     def paging(
         self, batch: Sequence[Span], pieces: Sequence[Piece], fields: Mapping[str, pa.Field]
@@ -59,7 +59,7 @@ class Pager:
         }
         return Paging(columns, height, spans) if columns else None
 
-    def _stored(self, field: pa.Field, numbers: list[int]) -> Stored | None:
+    def _stored(self, field: pa.Field, numbers: list[int]) -> StoredColumn | None:
         footer = self._footers[self._blocks[numbers[0]].unit]
         key = footer.layout, field.name
         if key not in self._formats:
@@ -70,16 +70,16 @@ class Pager:
         chunks, codecs = zip(*(self._chunk(number, leaf) for number in numbers), strict=True)
         if len(set(codecs)) > 1 or codecs[0] not in CODECS:
             return None
-        return Stored(type, width, optional, codecs[0], chunks)
+        return StoredColumn(type, width, optional, codecs[0], chunks)
 
-    def _chunk(self, number: int, leaf: int) -> tuple[Chunk, str]:
+    def _chunk(self, number: int, leaf: int) -> tuple[ColumnChunk, str]:
         if (number, leaf) not in self._chunks:
             column = self._groups[number].column(leaf)
             file = self._footers[self._blocks[number].unit].file
             data = column.data_page_offset
             offset = min(column.dictionary_page_offset or data, data or file.size)
             size = min(max(column.total_compressed_size, 0), file.size)
-            chunk = Chunk(file, max(offset, 0), size, column.total_uncompressed_size)
+            chunk = ColumnChunk(file, max(offset, 0), size, column.total_uncompressed_size)
             self._chunks[number, leaf] = chunk, column.compression
         return self._chunks[number, leaf]
 

@@ -16,10 +16,10 @@ import pyarrow as pa
 
 from dxjoin import types
 from dxjoin.errors import OptionError
-from dxjoin.io.csv_dialect import checked_separator
+from dxjoin.io.csv.csv_dialect import checked_separator
 from dxjoin.io.files import COMPRESSED_SUFFIX
 from dxjoin.io.source import Writer, Written
-from dxjoin.io.staging import Destination, Stage, staged_files
+from dxjoin.io.staging import Destination, Staging, staged_files
 from dxjoin.kernels.frames import rebatch
 from dxjoin.kernels.rows import Rows
 
@@ -75,7 +75,7 @@ class CsvSink:
 
 @dataclass(frozen=True)
 class _PartWriter:
-    stage: Stage
+    stage: Staging
     schema: pa.Schema
     separator: str
     compressed: bool

@@ -13,9 +13,9 @@ from dxjoin import expr, types
 from dxjoin.expr.tree import columns_of, conjunction, conjuncts
 from dxjoin.io import hive, partition, pruning, schemas, spans
 from dxjoin.io.files import File
-from dxjoin.io.parquet_footer import Footer, read_footers, table_schema
-from dxjoin.io.parquet_paging import Pager
-from dxjoin.io.parquet_read import Decoding, ParquetSplit, Piece, polars_reads
+from dxjoin.io.parquet.footer import Footer, read_footers, table_schema
+from dxjoin.io.parquet.paging import Pager
+from dxjoin.io.parquet.parquet_split import Decoding, ParquetSplit, Piece, polars_reads
 from dxjoin.io.source import Selection, Source, Split, TaskMap
 from dxjoin.io.spans import Batch, Span
 

@@ -13,14 +13,15 @@ import pyarrow as pa
 
 from dxjoin import types
 from dxjoin.errors import InputError
-from dxjoin.io import csv_text, hive, partition, schemas, spans
-from dxjoin.io.csv_columns import Evidence, Typing, combine, disputed, type_of
-from dxjoin.io.csv_dialect import CsvOptions
-from dxjoin.io.csv_parsed import ParsedBlocks
-from dxjoin.io.csv_split import CsvSource, Parsing, Part
-from dxjoin.io.csv_text import Block, TextFile
+from dxjoin.io import hive, partition, schemas, spans
+from dxjoin.io.csv import csv_text
+from dxjoin.io.csv.csv_columns import Evidence, Typing, combine, disputed, type_of
+from dxjoin.io.csv.csv_dialect import CsvOptions
+from dxjoin.io.csv.csv_parsed import ParsedBlocks
+from dxjoin.io.csv.csv_split import CsvPart, CsvSource, Parsing
+from dxjoin.io.csv.csv_text import Block, TextFile
 from dxjoin.io.files import File
-from dxjoin.io.frames import FrameSource
+from dxjoin.io.frames.frame_source import FrameSource
 from dxjoin.io.source import Source, TaskMap
 from dxjoin.options import Options
 
@@ -88,7 +89,7 @@ def open_csv(
     return FrameSource(name, schema, columns, survey.text.height, paths, refresh)
 
 
-def _parts(files: Sequence[File], options: CsvOptions, run: TaskMap) -> list[Part]:
+def _parts(files: Sequence[File], options: CsvOptions, run: TaskMap) -> list[CsvPart]:
     """The files that have rows. The first of them decides whether they all have a header."""
     texts = (csv_text.inspect(file, options, options.header) for file in files)
     if (first := next(filter(None, texts), None)) is None:
@@ -100,7 +101,7 @@ def _parts(files: Sequence[File], options: CsvOptions, run: TaskMap) -> list[Par
         groups = spans.chunks(files, -(-len(files) // 64))
         found = [item for group in run("find_rows", cut, groups) for item in group]
     spelling = schemas.spellings([text.names for text, _ in found])
-    return [Part(text, blocks, {spelling[x]: x for x in text.names}) for text, blocks in found]
+    return [CsvPart(text, blocks, {spelling[x]: x for x in text.names}) for text, blocks in found]
 
 
 def _cut(
@@ -137,7 +138,7 @@ class _Survey:
 
 
 def _hold(
-    parts: Sequence[Part], names: Sequence[str], inferred: Sequence[str], typing: Typing
+    parts: Sequence[CsvPart], names: Sequence[str], inferred: Sequence[str], typing: Typing
 ) -> _Survey:
     frames = [list(part.read(part.blocks, names)) for part in parts]
     empty = pl.DataFrame(schema=dict.fromkeys(names, pl.String))
@@ -159,7 +160,7 @@ def _hold(
 
 
 def _survey(
-    parts: Sequence[Part], weigh_part: Callable[..., Any], inferred: Sequence[str], run: TaskMap
+    parts: Sequence[CsvPart], weigh_part: Callable[..., Any], inferred: Sequence[str], run: TaskMap
 ) -> _Survey:
     tasks = [
         (number, replace(part, blocks=blocks))
@@ -196,7 +197,7 @@ def _weigh(
     kept: ParsedBlocks,
     names: Sequence[str],
     thorough: bool,
-    part: Part,
+    part: CsvPart,
 ) -> list[tuple[int, dict[str, Evidence], dict[str, int]]]:
     """For each block: its rows, and each column's evidence and bytes."""
     found = []
@@ -215,7 +216,7 @@ def _weigh(
     return found
 
 
-def _warn_of_totals(part: Part, labels: pl.Series) -> None:
+def _warn_of_totals(part: CsvPart, labels: pl.Series) -> None:
     if len(labels) > 1 and _TOTAL.fullmatch(labels[-1] or "") and (labels == labels[-1]).sum() == 1:
         warnings.warn(
             f"The last row of {part.text.file.url} starts with {labels[-1]!r}. It is read as data: "
@@ -224,7 +225,7 @@ def _warn_of_totals(part: Part, labels: pl.Series) -> None:
         )
 
 
-def _place(parts: Sequence[Part], value: str) -> str:
+def _place(parts: Sequence[CsvPart], value: str) -> str:
     for part in parts:
         if line := part.text.line_of(value):
             return f"Line {line} of {part.text.file.url}"

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dxjoin import types
-from dxjoin.io.convert import to_arrow
-from dxjoin.io.pages.writer import can_write
+from dxjoin.io.frames.convert import to_arrow
+from dxjoin.io.parquet.pages.writer import can_write
 
 COMPRESSIONS = ("snappy", "zstd", "gzip", "lz4", "brotli", "none")
 BATCH_BYTES = 16 * 2**20

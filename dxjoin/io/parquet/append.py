@@ -2,8 +2,8 @@
 
 from typing import IO
 
-from dxjoin.io import thrift
-from dxjoin.io.parquet_frame import MAGIC, FramedFile, footer_of
+from dxjoin.io.parquet import thrift
+from dxjoin.io.parquet.framing import MAGIC, FramedFile, footer_of
 
 _COPY_BYTES = 2**23
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import boolean, int64
 
-from dxjoin.io.pages.snappy import varint
+from dxjoin.io.parquet.pages.snappy import varint
 from dxjoin.kernels.compiled import inlined, kernel, writes
 from dxjoin.kernels.memory import load8
 

@@ -8,10 +8,10 @@ import polars as pl
 import pyarrow as pa
 
 from dxjoin import types
-from dxjoin.io import thrift
-from dxjoin.io.pages import hybrid, snappy
-from dxjoin.io.pages.chunk import Prepared, Preparer
-from dxjoin.io.parquet_frame import FramedFile, footer_of
+from dxjoin.io.parquet import thrift
+from dxjoin.io.parquet.framing import FramedFile, footer_of
+from dxjoin.io.parquet.pages import hybrid, snappy
+from dxjoin.io.parquet.pages.chunk import Prepared, Preparer
 from dxjoin.kernels.gather import take, true_positions
 from dxjoin.kernels.rows import Rows
 from dxjoin.kernels.text import Text

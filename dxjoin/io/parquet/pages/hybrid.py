@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import int64, uint32
 
-from dxjoin.io.pages.snappy import varint
+from dxjoin.io.parquet.pages.snappy import varint
 from dxjoin.kernels.compiled import inlined, kernel, reads
 from dxjoin.kernels.memory import buffer, count_ones, load8, load64, store8, store32, store64
 

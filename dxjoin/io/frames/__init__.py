@@ -1,0 +1,1 @@
+"""Frames in memory and Dask DataFrames as sources, and results as Arrow or pandas."""
