@@ -1,9 +1,9 @@
 """The only place that submits tasks. `run.py` has the life of a query."""
 
+from dxjoin.exchange.local_cluster import local_cluster
+from dxjoin.exchange.runners import map_tasks, progress
 from dxjoin.execution.calibration import calibrate
-from dxjoin.execution.local_cluster import local_cluster
 from dxjoin.execution.run import Run, collect, count, explain, lazy, stream, write
-from dxjoin.execution.runners import map_tasks, progress
 from dxjoin.execution.statistics import TableStatistics, statistics
 from dxjoin.kernels.compiled import compile_all as warm_up
 from dxjoin.plan.explain import Plan

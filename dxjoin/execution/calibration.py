@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from dxjoin.cost.model import Size, Work
+from dxjoin.exchange.runners import current_runner, map_tasks
 from dxjoin.execution import constants
 from dxjoin.execution.executor import Executor
 from dxjoin.execution.outline import Outline
 from dxjoin.execution.run import attempted
-from dxjoin.execution.runners import current_runner, map_tasks
 from dxjoin.expr.tree import Column
 from dxjoin.io import open_source
 from dxjoin.joins import JoinFacts
-from dxjoin.lowering.endings import Discard
+from dxjoin.operators.endings import Discard
 from dxjoin.options import Options
 from dxjoin.plan.logical import Join, Key, Scan
 from dxjoin.plan.physical import Region

@@ -7,7 +7,7 @@ from typing import Any
 
 from dxjoin.cost.model import IN_PROCESS, ON_CLUSTER, Work
 from dxjoin.errors import InputError, OutputError
-from dxjoin.execution.runners import InProcess, Runner
+from dxjoin.exchange.runners import InProcess, Runner
 from dxjoin.options import Options
 
 FORMAT = 1

@@ -8,19 +8,19 @@ import pyarrow as pa
 from dxjoin import io
 from dxjoin.cost.profile import Profile
 from dxjoin.errors import ValidationError
-from dxjoin.execution.grouping import aggregated
-from dxjoin.execution.inputs import Inputs
-from dxjoin.execution.joining import JoinStages
+from dxjoin.exchange.stage import Dataset
 from dxjoin.execution.measuring import Measurer
-from dxjoin.execution.regions import RegionRun
-from dxjoin.execution.sorting import Sorter, ordering_of
-from dxjoin.execution.stages import StageRunner
+from dxjoin.execution.stages.aggregate_stages import aggregated
+from dxjoin.execution.stages.join_stages import JoinStages
+from dxjoin.execution.stages.region_stages import RegionRun
+from dxjoin.execution.stages.scan_stages import Inputs
+from dxjoin.execution.stages.sort_stages import Sorter, ordering_of
+from dxjoin.execution.stages.stage_runner import StageRunner
+from dxjoin.execution.stages.stream import FromParts, Stream
 from dxjoin.expr.tree import Column, ids_of
-from dxjoin.lowering import steps
-from dxjoin.lowering.endings import ByHash, Collect, Discard
-from dxjoin.lowering.filtering import RowFilter
-from dxjoin.lowering.stage import Dataset
-from dxjoin.lowering.stream import FromParts, Stream
+from dxjoin.operators import steps
+from dxjoin.operators.endings import ByHash, Collect, Discard
+from dxjoin.operators.key_filter import RowFilter
 from dxjoin.plan import logical
 from dxjoin.plan.physical import HashJoin, Node, Operator, Problem, Region, inputs_of
 from dxjoin.plan.pushdown import columns_below

@@ -7,12 +7,12 @@ from typing import Any
 import polars as pl
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dxjoin.execution.runners import Job, OnCluster
-from dxjoin.execution.stages import StageRunner
-from dxjoin.lowering import transport
-from dxjoin.lowering.endings import Collect
-from dxjoin.lowering.stage import Part, Stage
-from dxjoin.lowering.stream import Stream
+from dxjoin.exchange import transport
+from dxjoin.exchange.runners import Job, OnCluster
+from dxjoin.exchange.stage import Part, Stage
+from dxjoin.execution.stages.stage_runner import StageRunner
+from dxjoin.execution.stages.stream import Stream
+from dxjoin.operators.endings import Collect
 
 
 def as_dask_frame(

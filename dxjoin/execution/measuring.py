@@ -7,16 +7,16 @@ from functools import partial
 
 from dxjoin.cost.profile import UNKNOWN_SELECTIVITY, Facts, Profile, fixed_width
 from dxjoin.cost.sample import Draw, Sample
+from dxjoin.exchange.runners import InProcess, Job
+from dxjoin.exchange.stage import Dataset
 from dxjoin.execution.drawing import Request, draw_split, with_sample
-from dxjoin.execution.inputs import Inputs
-from dxjoin.execution.runners import InProcess, Job
-from dxjoin.execution.stages import StageRunner
+from dxjoin.execution.stages.scan_stages import Inputs
+from dxjoin.execution.stages.stage_runner import StageRunner
+from dxjoin.execution.stages.stream import Stream
 from dxjoin.expr.tree import Column
 from dxjoin.io.source import Selection, Split
-from dxjoin.lowering.endings import Thin
-from dxjoin.lowering.parts import narrowed
-from dxjoin.lowering.stage import Dataset
-from dxjoin.lowering.stream import Stream
+from dxjoin.operators.endings import Thin
+from dxjoin.operators.scan import narrowed
 from dxjoin.plan.logical import Scan
 
 _LEAST_ROWS = 16_384

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import psutil
 
-from dxjoin.execution.runners import Runner
-from dxjoin.lowering.task import Budget
+from dxjoin.exchange.runners import Runner
+from dxjoin.exchange.task import Budget
 from dxjoin.options import Options
 
 _LIBRARIES = 300 * 2**20

@@ -8,18 +8,18 @@ from typing import Any, TypeVar
 import polars as pl
 
 from dxjoin.errors import ClusterError
+from dxjoin.exchange.depth import room_for
+from dxjoin.exchange.runners import current_runner
+from dxjoin.exchange.stage import Ending
+from dxjoin.exchange.task import QUERY
+from dxjoin.exchange.transport import Lost
 from dxjoin.execution.executor import Executor
 from dxjoin.execution.lazy import as_dask_frame
 from dxjoin.execution.outline import Outline
-from dxjoin.execution.runners import current_runner
-from dxjoin.execution.stages import StageRunner
+from dxjoin.execution.stages.stage_runner import StageRunner
+from dxjoin.execution.stages.stream import Stream
 from dxjoin.io.source import Sink
-from dxjoin.lowering.depth import room_for
-from dxjoin.lowering.endings import Collect, Discard, Write
-from dxjoin.lowering.stage import Ending
-from dxjoin.lowering.stream import Stream
-from dxjoin.lowering.task import QUERY
-from dxjoin.lowering.transport import Lost
+from dxjoin.operators.endings import Collect, Discard, Write
 from dxjoin.options import Options
 from dxjoin.plan.explain import Explainer, Plan
 from dxjoin.plan.logical import Node, Project

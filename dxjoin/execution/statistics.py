@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dxjoin.execution.executor import Executor
-from dxjoin.execution.inputs import selection_of
 from dxjoin.execution.outline import Outline
 from dxjoin.execution.run import attempted
+from dxjoin.execution.stages.scan_stages import selection_of
 from dxjoin.expr.tree import Column
 from dxjoin.io.source import Source
 from dxjoin.options import Options

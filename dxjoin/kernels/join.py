@@ -22,7 +22,7 @@ Pairs = Iterator[tuple[np.ndarray | None, np.ndarray]]
 
 
 @dataclass(frozen=True)
-class Side:
+class SideSpec:
     """One input. `alone` says which of its rows come out without a partner."""
 
     keys: KeyColumns
@@ -32,8 +32,8 @@ class Side:
 
 @dataclass(frozen=True)
 class JoinSpec:
-    build: Side
-    probe: Side
+    build: SideSpec
+    probe: SideSpec
     pairs: bool
     """Whether matching pairs come out. They do not in a semi, anti or mark join."""
     condition: Expr | None
@@ -43,7 +43,7 @@ class JoinSpec:
     def swapped(self) -> "JoinSpec":
         return replace(self, build=self.probe, probe=self.build)
 
-    def alone(self, side: Side, rows: Rows, matched: np.ndarray) -> Iterator[Rows]:
+    def alone(self, side: SideSpec, rows: Rows, matched: np.ndarray) -> Iterator[Rows]:
         """The rows of a side that come out without a partner, once all matches are known."""
         if side.alone is None:
             return

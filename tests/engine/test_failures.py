@@ -16,7 +16,7 @@ import pytest
 
 import dxjoin as dx
 from dxjoin import execution
-from dxjoin.lowering.store import STORE
+from dxjoin.exchange.store import STORE
 
 ROWS = 60_000
 

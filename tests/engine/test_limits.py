@@ -13,7 +13,7 @@ from oracle import assert_matches_duckdb, duck
 
 import dxjoin as dx
 from dxjoin import execution
-from dxjoin.lowering.store import STORE
+from dxjoin.exchange.store import STORE
 
 KINDS = ["inner", "left", "right", "full", "semi", "anti"]
 

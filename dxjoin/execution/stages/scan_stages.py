@@ -5,16 +5,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from dxjoin.execution.runners import InProcess, Job, OnCluster
-from dxjoin.execution.stages import StageRunner, new_id
+from dxjoin.exchange.runners import InProcess, Job, OnCluster
+from dxjoin.exchange.stage import Dataset, Outcome, Recipe, Stage
+from dxjoin.exchange.task import QUERY
+from dxjoin.execution.stages.stage_runner import StageRunner, new_id
+from dxjoin.execution.stages.stream import FromSource, Stream
 from dxjoin.expr.tree import ids_of
 from dxjoin.io.memo import Memo
 from dxjoin.io.source import Selection, Source
-from dxjoin.lowering.endings import Keep
-from dxjoin.lowering.parts import Converted
-from dxjoin.lowering.stage import Dataset, Outcome, Recipe, Stage
-from dxjoin.lowering.stream import FromSource, Stream
-from dxjoin.lowering.task import QUERY
+from dxjoin.operators.endings import Keep
+from dxjoin.operators.scan import Converted
 from dxjoin.plan.logical import Scan
 
 _MOST_MEMO_BYTES = 384 * 2**20

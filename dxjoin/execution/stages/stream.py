@@ -5,15 +5,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from dxjoin.exchange.chunks import Portion
+from dxjoin.exchange.stage import Dataset, Names, Part, Step, Stored
 from dxjoin.expr.tree import Column, Expr
 from dxjoin.io.source import Selection, Source, Split
 from dxjoin.kernels.partition import Ordering
-from dxjoin.lowering.buckets import ROW_BYTES, Ranges
-from dxjoin.lowering.chunks import Portion
-from dxjoin.lowering.filtering import ApplyFilter, RowFilter
-from dxjoin.lowering.parts import Nothing, Read, narrowed
-from dxjoin.lowering.stage import Dataset, Names, Part, Step, Stored
-from dxjoin.lowering.steps import Count, Filter, Project
+from dxjoin.operators.buckets import ROW_BYTES, Ranges
+from dxjoin.operators.key_filter import ApplyFilter, RowFilter
+from dxjoin.operators.scan import Nothing, Read, narrowed
+from dxjoin.operators.steps import Count, Filter, Project
 
 Placed = list[tuple[Part, str | None]]
 """Parts, each with the worker where it had best run."""

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Protocol
 
-from dxjoin.execution.joining import JoinStages, Results
-from dxjoin.execution.stages import StageRunner
+from dxjoin.exchange.stage import Dataset
+from dxjoin.execution.stages.join_stages import JoinStages, Results
+from dxjoin.execution.stages.stage_runner import StageRunner
+from dxjoin.execution.stages.stream import FromSource, Stream
 from dxjoin.expr.tree import columns_of
 from dxjoin.joins import Bloom
-from dxjoin.lowering.stage import Dataset
-from dxjoin.lowering.stream import FromSource, Stream
 from dxjoin.plan.logical import KeyClass
 from dxjoin.plan.physical import HashJoin, Node, Problem, Region, Transfer, joins_of
 

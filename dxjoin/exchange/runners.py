@@ -22,9 +22,9 @@ from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
 
 from dxjoin.errors import ClusterError
-from dxjoin.lowering import transport
-from dxjoin.lowering.store import STORE
-from dxjoin.lowering.task import ACTIVITY, Cancelled
+from dxjoin.exchange import transport
+from dxjoin.exchange.store import STORE
+from dxjoin.exchange.task import ACTIVITY, Cancelled
 
 Progress = Callable[[str, int, int], None]
 

@@ -9,17 +9,17 @@ from dask.utils import format_bytes
 from dxjoin.cost.model import Size
 from dxjoin.cost.profile import Profile
 from dxjoin.errors import TooLargeError
-from dxjoin.execution.filtering import FilterMaker
-from dxjoin.execution.stages import StageRunner
+from dxjoin.exchange.stage import Dataset, Part, Stored
+from dxjoin.execution.stages.filter_stages import FilterMaker
+from dxjoin.execution.stages.stage_runner import StageRunner
+from dxjoin.execution.stages.stream import Bucketing, FromParts, FromSource, Placed, Stream
 from dxjoin.expr.tree import ids_of
 from dxjoin.joins import Shuffle
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.lowering.buckets import ROW_BYTES, bucket_bytes, join_parts, join_work
-from dxjoin.lowering.endings import ByHash
-from dxjoin.lowering.filtering import RowFilter
-from dxjoin.lowering.joining import Joining, Probe, ProbeBuckets, key_columns
-from dxjoin.lowering.stage import Dataset, Part, Stored
-from dxjoin.lowering.stream import Bucketing, FromParts, FromSource, Placed, Stream
+from dxjoin.operators.buckets import ROW_BYTES, bucket_bytes, join_parts, join_work
+from dxjoin.operators.endings import ByHash
+from dxjoin.operators.hash_join import Joining, Probe, ProbeBuckets, key_columns
+from dxjoin.operators.key_filter import RowFilter
 from dxjoin.plan.logical import Key
 from dxjoin.plan.physical import Choice, HashJoin, Node, Side, Transfer, other, preserves
 

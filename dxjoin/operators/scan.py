@@ -8,13 +8,13 @@ from typing import Any
 import dask
 import polars as pl
 
+from dxjoin.exchange import transport
+from dxjoin.exchange.stage import Names
+from dxjoin.exchange.store import STORE
+from dxjoin.exchange.task import QUERY, Batches, Task
 from dxjoin.expr.tree import columns_of
 from dxjoin.io.source import Selection, Split, late_rows
 from dxjoin.kernels.rows import Rows
-from dxjoin.lowering import transport
-from dxjoin.lowering.stage import Names
-from dxjoin.lowering.store import STORE
-from dxjoin.lowering.task import QUERY, Batches, Task
 
 _URGENT = 10**6
 

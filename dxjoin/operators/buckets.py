@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from dxjoin.exchange.chunks import Portion
+from dxjoin.exchange.stage import Dataset, Stored
 from dxjoin.kernels.partition import hash_buckets
-from dxjoin.lowering.chunks import Portion
-from dxjoin.lowering.joining import JoinBuckets, Joining
-from dxjoin.lowering.stage import Dataset, Stored
+from dxjoin.operators.hash_join import JoinBuckets, Joining
 
 Ranges = tuple[tuple[int, int], ...]
 

@@ -3,11 +3,11 @@
 import time
 from dataclasses import dataclass
 
+from dxjoin.exchange.stage import Names
+from dxjoin.exchange.task import ACTIVITY, Batches, Task
 from dxjoin.expr.tree import Column, Expr, columns_of, ids_of
 from dxjoin.kernels.compute import computed, where
 from dxjoin.kernels.rows import Rows
-from dxjoin.lowering.stage import Names
-from dxjoin.lowering.task import ACTIVITY, Batches, Task
 
 
 class KeepsColumns:

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from dxjoin.exchange.stage import Dataset, Names, Part, Stored
+from dxjoin.exchange.store import STORE
+from dxjoin.exchange.task import QUERY, Batches, Tally, Task
 from dxjoin.expr.tree import Column, ids_of
 from dxjoin.io.source import KeyRanges
 from dxjoin.kernels.filters import KeyFilter, covering_ranges, merge_ranges
 from dxjoin.kernels.gather import take
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.kernels.rows import Rows
-from dxjoin.lowering.endings import Keep, Kept
-from dxjoin.lowering.stage import Dataset, Names, Part, Stored
-from dxjoin.lowering.store import STORE
-from dxjoin.lowering.task import QUERY, Batches, Tally, Task
+from dxjoin.operators.endings import Keep, Kept
 
 BITS = "bits"
 _TRIAL_ROWS = 50_000

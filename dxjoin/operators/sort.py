@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from dxjoin.exchange.stage import Names, Stored
+from dxjoin.exchange.task import Batches, Task
 from dxjoin.kernels.frames import stack
 from dxjoin.kernels.partition import Ordering
 from dxjoin.kernels.rows import Rows
-from dxjoin.lowering.stage import Names, Stored
-from dxjoin.lowering.task import Batches, Task
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,14 @@ import numpy as np
 import polars as pl
 
 from dxjoin import types
+from dxjoin.exchange.chunks import Portion
+from dxjoin.exchange.stage import Names, Part, Stored
+from dxjoin.exchange.store import STORE
+from dxjoin.exchange.task import QUERY, Batches, Tally, Task
 from dxjoin.expr.tree import columns_of, ids_of
 from dxjoin.kernels.frames import weight
-from dxjoin.kernels.join import JoinSpec, Table
-from dxjoin.kernels.join import Side as SideSpec
+from dxjoin.kernels.join import JoinSpec, SideSpec, Table
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.lowering.chunks import Portion
-from dxjoin.lowering.stage import Names, Part, Stored
-from dxjoin.lowering.store import STORE
-from dxjoin.lowering.task import QUERY, Batches, Tally, Task
 from dxjoin.plan.physical import HashJoin, Side, other, preserves
 
 _INDEX_BYTES_PER_ROW = 32

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from dxjoin.exchange.chunks import Chunk
+from dxjoin.exchange.task import Task
 from dxjoin.io.scratch import ScratchFile
 from dxjoin.kernels.frames import compact
-from dxjoin.lowering.chunks import Chunk
-from dxjoin.lowering.task import Task
 
 T = TypeVar("T")
 

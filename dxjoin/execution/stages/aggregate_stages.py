@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 
-from dxjoin.execution.sorting import Sorter, ordering_of
-from dxjoin.execution.stages import StageRunner
+from dxjoin.exchange.chunks import Portion
+from dxjoin.exchange.stage import Stored
+from dxjoin.execution.stages.sort_stages import Sorter, ordering_of
+from dxjoin.execution.stages.stage_runner import StageRunner
+from dxjoin.execution.stages.stream import Bucketing, FromParts, Stream
 from dxjoin.expr.tree import ids_of
 from dxjoin.kernels.aggregate import Aggregation
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.lowering.buckets import bucket_bytes
-from dxjoin.lowering.chunks import Portion
-from dxjoin.lowering.endings import ByHash
-from dxjoin.lowering.grouping import FinalByHash, FinalBySort, Partial
-from dxjoin.lowering.stage import Stored
-from dxjoin.lowering.steps import Count
-from dxjoin.lowering.stream import Bucketing, FromParts, Stream
+from dxjoin.operators.buckets import bucket_bytes
+from dxjoin.operators.endings import ByHash
+from dxjoin.operators.group_by import FinalByHash, FinalBySort, Partial
+from dxjoin.operators.steps import Count
 from dxjoin.plan.logical import Aggregate
 from dxjoin.plan.physical import Operator
 

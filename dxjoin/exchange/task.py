@@ -10,7 +10,7 @@ import numpy as np
 from dxjoin.kernels.rows import Rows
 
 if TYPE_CHECKING:
-    from dxjoin.lowering.stage import Dataset
+    from dxjoin.exchange.stage import Dataset
 
 Batches = Iterator[Rows]
 QUERY = -1

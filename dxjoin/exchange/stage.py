@@ -11,13 +11,13 @@ import numpy as np
 import polars as pl
 
 from dxjoin.errors import ClusterError
+from dxjoin.exchange import transport
+from dxjoin.exchange.chunks import Chunk, Portion, frames_of
+from dxjoin.exchange.depth import room_for
+from dxjoin.exchange.store import STORE
+from dxjoin.exchange.task import ACTIVITY, Batches, Settings, Tally, Task
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.kernels.rows import Rows
-from dxjoin.lowering import transport
-from dxjoin.lowering.chunks import Chunk, Portion, frames_of
-from dxjoin.lowering.depth import room_for
-from dxjoin.lowering.store import STORE
-from dxjoin.lowering.task import ACTIVITY, Batches, Settings, Tally, Task
 
 Names = frozenset[str]
 

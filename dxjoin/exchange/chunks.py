@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from dxjoin.exchange.task import QUERY, Task
 from dxjoin.io.scratch import ScratchFile, copied, to_batch
 from dxjoin.kernels.frames import stack
-from dxjoin.lowering.task import QUERY, Task
 
 _LONG_ROWS = 2**17
 _MAPPED_AT_ONCE = 4

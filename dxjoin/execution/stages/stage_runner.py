@@ -13,15 +13,15 @@ import numpy as np
 import polars as pl
 
 from dxjoin.cost.model import Model
+from dxjoin.exchange.runners import Job, Runner
+from dxjoin.exchange.stage import Dataset, Ending, Outcome, Part, Piped, Recipe, Several, Stage
+from dxjoin.exchange.task import QUERY, Settings, Tally
 from dxjoin.execution import constants
 from dxjoin.execution.outline import Outline
 from dxjoin.execution.resources import budget_for
-from dxjoin.execution.runners import Job, Runner
-from dxjoin.lowering.buckets import Ranges, ranges_of
-from dxjoin.lowering.endings import ByHash, ByRange, Keep
-from dxjoin.lowering.stage import Dataset, Ending, Outcome, Part, Piped, Recipe, Several, Stage
-from dxjoin.lowering.stream import FromParts, Placed, Stream
-from dxjoin.lowering.task import QUERY, Settings, Tally
+from dxjoin.execution.stages.stream import FromParts, Placed, Stream
+from dxjoin.operators.buckets import Ranges, ranges_of
+from dxjoin.operators.endings import ByHash, ByRange, Keep
 from dxjoin.options import Options
 
 LEAST_TASK_BYTES = 2 * 2**20

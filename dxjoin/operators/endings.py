@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from dxjoin.cost.sample import Draw, draw
+from dxjoin.exchange.chunks import Chunk
+from dxjoin.exchange.store import STORE
+from dxjoin.exchange.task import Batches, Task
 from dxjoin.io.source import Writer, Written
 from dxjoin.kernels.frames import bounded, compact
 from dxjoin.kernels.keys import KeyColumns, heavy_words
 from dxjoin.kernels.partition import Ordering, counting_sort, hash_buckets
 from dxjoin.kernels.rows import Rows
-from dxjoin.lowering.chunks import Chunk
-from dxjoin.lowering.store import STORE
-from dxjoin.lowering.task import Batches, Task
 
 _HEAVY_SHARE = 0.01
 _MOST_HEAVY_WORDS = 64

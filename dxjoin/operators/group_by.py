@@ -9,6 +9,9 @@ import polars as pl
 
 from dxjoin import types
 from dxjoin.cost.sample import scale_up
+from dxjoin.exchange.chunks import Chunk, Portion, frames_of
+from dxjoin.exchange.stage import Names
+from dxjoin.exchange.task import Batches, Task
 from dxjoin.expr.tree import Column
 from dxjoin.io.scratch import ScratchFile
 from dxjoin.kernels.aggregate import Aggregation
@@ -16,11 +19,8 @@ from dxjoin.kernels.frames import stack, weight
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns, heavy_words
 from dxjoin.kernels.rows import Rows
-from dxjoin.lowering.buckets import ranges_of
-from dxjoin.lowering.chunks import Chunk, Portion, frames_of
-from dxjoin.lowering.endings import ByHash, in_buckets
-from dxjoin.lowering.stage import Names
-from dxjoin.lowering.task import Batches, Task
+from dxjoin.operators.buckets import ranges_of
+from dxjoin.operators.endings import ByHash, in_buckets
 
 _HOT_SHARE = 0.02
 _CHECKED_ROWS = 16_384

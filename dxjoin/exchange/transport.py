@@ -13,10 +13,10 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from dxjoin.exchange.chunks import Chunk, Portion, slices
+from dxjoin.exchange.store import STORE
+from dxjoin.exchange.task import ACTIVITY, QUERY, Task
 from dxjoin.io.scratch import to_batch
-from dxjoin.lowering.chunks import Chunk, Portion, slices
-from dxjoin.lowering.store import STORE
-from dxjoin.lowering.task import ACTIVITY, QUERY, Task
 
 LEASE = "dxjoin_lease-"
 """On a cluster, a query is named by the key of its lease, which starts like this."""

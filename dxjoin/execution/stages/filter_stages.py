@@ -9,14 +9,14 @@ from dxjoin import types
 from dxjoin.cost.model import Work
 from dxjoin.cost.profile import Profile
 from dxjoin.errors import TooLargeError
-from dxjoin.execution.stages import StageRunner, new_id
+from dxjoin.exchange.stage import Dataset, Ending, Outcome, Recipe, Several
+from dxjoin.execution.stages.stage_runner import StageRunner, new_id
+from dxjoin.execution.stages.stream import FromParts, FromSource, Placed, Stream
 from dxjoin.io.source import KeyRanges
 from dxjoin.kernels.filters import Bitmap, BlockedBloom, KeyFilter, PyBloom, merge_ranges
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.lowering.filtering import FillFilter, MergeFilters, OwnKeys, RowFilter
-from dxjoin.lowering.parts import Nothing
-from dxjoin.lowering.stage import Dataset, Ending, Outcome, Recipe, Several
-from dxjoin.lowering.stream import FromParts, FromSource, Placed, Stream
+from dxjoin.operators.key_filter import FillFilter, MergeFilters, OwnKeys, RowFilter
+from dxjoin.operators.scan import Nothing
 from dxjoin.plan.physical import Transfer
 
 _CACHED_BITMAP_WORDS = 2**20

@@ -4,18 +4,18 @@ import math
 
 import polars as pl
 
+from dxjoin.exchange.chunks import Portion
+from dxjoin.exchange.stage import Dataset, Part, Piped, Stored
+from dxjoin.exchange.task import QUERY
 from dxjoin.execution.measuring import Measurer
-from dxjoin.execution.stages import StageRunner
+from dxjoin.execution.stages.stage_runner import StageRunner
+from dxjoin.execution.stages.stream import FromParts, Placed, Stream
 from dxjoin.kernels.frames import stack
 from dxjoin.kernels.partition import Ordering
-from dxjoin.lowering.buckets import bucket_bytes
-from dxjoin.lowering.chunks import Portion
-from dxjoin.lowering.endings import ByRange
-from dxjoin.lowering.sorting import Sorted, Top
-from dxjoin.lowering.stage import Dataset, Part, Piped, Stored
-from dxjoin.lowering.steps import Slice
-from dxjoin.lowering.stream import FromParts, Placed, Stream
-from dxjoin.lowering.task import QUERY
+from dxjoin.operators.buckets import bucket_bytes
+from dxjoin.operators.endings import ByRange
+from dxjoin.operators.sort import Sorted, Top
+from dxjoin.operators.steps import Slice
 from dxjoin.plan.logical import SortKey
 
 _BOUNDS_PER_TASK = 4

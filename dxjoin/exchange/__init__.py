@@ -1,0 +1,1 @@
+"""Rows between tasks: buckets, spilling, transport and recovery. Only it knows `distributed`."""

@@ -1,0 +1,1 @@
+"""Physical node -> stages of tasks, with a file for each kind of node."""
