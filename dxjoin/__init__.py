@@ -39,8 +39,8 @@ from dxjoin.errors import (
 )
 
 if TYPE_CHECKING:
+    from dxjoin.dataframe import merge
     from dxjoin.execution import Plan, Run
-    from dxjoin.merging import merge
     from dxjoin.query import Query, chain, concat, scan, sql
 
 __all__ = [
@@ -70,7 +70,7 @@ _HOMES = {
     "Run": "execution",
     "chain": "query",
     "concat": "query",
-    "merge": "merging",
+    "merge": "dataframe",
     "scan": "query",
     "sql": "query",
 }

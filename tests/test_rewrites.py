@@ -18,8 +18,8 @@ from dxjoin.plan.logical import (
     Shared,
     Sort,
 )
-from dxjoin.plan.rewrites import rewrite
 from dxjoin.plan.traverse import fresh, walk
+from dxjoin.planner.rewrites import rewrite
 
 TABLES = {
     name: dx.scan(pa.table({name + column: [1, 2] for column in "kjv"}), name=name)

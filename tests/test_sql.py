@@ -9,8 +9,8 @@ from oracle import assert_same_rows, duck, rows
 import dxjoin as dx
 from dxjoin.errors import EvaluationError, QueryError
 from dxjoin.plan.logical import Aggregate, Join, Shared
-from dxjoin.plan.rewrites import rewrite
 from dxjoin.plan.traverse import walk
+from dxjoin.planner.rewrites import rewrite
 from dxjoin.sql import bind_statement
 
 TABLES = {

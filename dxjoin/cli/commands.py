@@ -44,7 +44,7 @@ def sql(statement: str | None, paths: tuple[str, ...], file: IO[str] | None, **f
     except UnicodeDecodeError:
         raise click.UsageError("The query file is not UTF-8 text.") from None
     from dxjoin import query
-    from dxjoin.cli.tables import open_tables
+    from dxjoin.cli.table_arguments import open_tables
 
     with place(**PLACE.given(flags)):
         tables: dict[str, Query] = {}
@@ -87,7 +87,7 @@ def join(paths: tuple[str, ...], chain: bool, nulls_equal: bool, **flags: Any) -
     if chain and (nulls_equal or any(per_join.values())):
         raise click.UsageError("--chain makes inner joins on its own keys. Use --on instead.")
     from dxjoin import query
-    from dxjoin.cli.tables import join_tables, open_tables, select_list
+    from dxjoin.cli.table_arguments import join_tables, open_tables, select_list
 
     with place(**PLACE.given(flags)):
         tables = open_tables(paths, SCAN.given(flags))
@@ -115,7 +115,7 @@ def stats(paths: tuple[str, ...], keys: str | None, **flags: Any) -> None:
     Distinct values are estimated from a random sample; --sample-fraction 1 reads every row.
     """
     from dxjoin.cli.statistics import describe
-    from dxjoin.cli.tables import open_tables
+    from dxjoin.cli.table_arguments import open_tables
 
     with place(**PLACE.given(flags)), progress():
         tables = open_tables(paths, SCAN.given(flags))

@@ -23,7 +23,7 @@ from dxjoin.operators.endings import Collect, Discard, Write
 from dxjoin.options import Options
 from dxjoin.plan.explain import Explainer, Plan
 from dxjoin.plan.logical import Node, Project
-from dxjoin.plan.rewrites import rewrite
+from dxjoin.planner.rewrites import rewrite
 
 T = TypeVar("T")
 

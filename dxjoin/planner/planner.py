@@ -12,10 +12,10 @@ from dxjoin.options import Options
 from dxjoin.plan import logical, physical
 from dxjoin.plan.logical import KeyClass, SortKey
 from dxjoin.plan.physical import Operator, Problem, Region
-from dxjoin.plan.rewrites.aggregate_early import aggregate_early
 from dxjoin.plan.traverse import children, walk
 from dxjoin.planner.ordering import named_tables
 from dxjoin.planner.region import RegionPlanner
+from dxjoin.planner.rewrites.aggregate_early import aggregate_early
 
 _MULTIPLYING = 2
 """Aggregate below joins that give this many times the rows that they are given."""

@@ -4,7 +4,7 @@ Each call binds at once, so a wrong name or type is reported by the call that ha
 `stacking` and `columns` do that binding, from relations to relations.
 """
 
+from dxjoin.query.multi_table import chain, concat, sql
 from dxjoin.query.query import Grouped, Query, scan
-from dxjoin.query.tables import chain, concat, sql
 
 __all__ = ["Grouped", "Query", "chain", "concat", "scan", "sql"]

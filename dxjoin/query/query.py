@@ -15,7 +15,8 @@ from dxjoin.expr.tree import Column
 from dxjoin.options import Options, check
 from dxjoin.plan.logical import Aggregate, Filter, Limit, Node, Scan
 from dxjoin.plan.traverse import walk
-from dxjoin.query import columns, joining
+from dxjoin.query import bind_join as joining
+from dxjoin.query import columns
 from dxjoin.sql.relation import Item, Relation
 
 if TYPE_CHECKING:

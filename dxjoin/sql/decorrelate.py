@@ -11,9 +11,9 @@ from dataclasses import replace
 from dxjoin.expr import aggregate, call, literal
 from dxjoin.expr.parse import refuse
 from dxjoin.expr.tree import Call, Column, Expr, columns_of, conjunction, conjuncts, substitute
+from dxjoin.plan.building import where
 from dxjoin.plan.derive import column_for, extended
 from dxjoin.plan.logical import Aggregate, Filter, Join, Limit, Node, Project, Sort, SortKey
-from dxjoin.plan.rewrites.building import where
 from dxjoin.plan.traverse import fresh, walk
 from dxjoin.sql.grouping import Grouping
 

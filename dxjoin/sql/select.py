@@ -14,11 +14,11 @@ from dxjoin.plan.derive import column_for, extended
 from dxjoin.plan.logical import Limit, Node, Sort, SortKey
 from dxjoin.sql.binder import Binder
 from dxjoin.sql.expressions import select_items
+from dxjoin.sql.from_clause import FromClause, constant_rows
 from dxjoin.sql.grouping import Grouping
 from dxjoin.sql.naming import unique_names
 from dxjoin.sql.relation import NO_TABLE, Item, Relation
 from dxjoin.sql.subqueries import Subqueries
-from dxjoin.sql.tables import FromClause, constant_rows
 
 ENDING = ("order", "limit", "offset")
 """The clauses that any query may end with."""

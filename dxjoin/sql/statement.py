@@ -15,9 +15,9 @@ from dxjoin.plan.traverse import walk
 from dxjoin.sql.binder import Binder
 from dxjoin.sql.decorrelate import free_columns
 from dxjoin.sql.expressions import depth_checked
+from dxjoin.sql.from_clause import FromClause, constant_rows, named, stacked_type
 from dxjoin.sql.relation import NO_TABLE, Relation
 from dxjoin.sql.select import ENDING, bind_ending, bind_select
-from dxjoin.sql.tables import FromClause, constant_rows, named, stacked_type
 
 Tables = Callable[[str], Relation]
 

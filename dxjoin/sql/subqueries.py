@@ -12,9 +12,9 @@ from dxjoin.expr import aggregate, call, literal
 from dxjoin.expr.functions.base import BOOLEAN
 from dxjoin.expr.parse import Syntax, refuse
 from dxjoin.expr.tree import Call, Column, Expr, Literal, conjunction, conjuncts, substitute
+from dxjoin.plan.building import where
 from dxjoin.plan.derive import shared
 from dxjoin.plan.logical import Aggregate, Filter, Join, Limit, Node, Project, Sort
-from dxjoin.plan.rewrites.building import where
 from dxjoin.plan.traverse import fresh, walk
 from dxjoin.sql.decorrelate import Decorrelator, free_columns
 from dxjoin.sql.functions import NULL

@@ -7,11 +7,11 @@ import dask.dataframe as dd
 import pandas as pd
 
 from dxjoin import execution
+from dxjoin.dataframe.arguments import MergeSide, dtypes, fields, keys_only, sides
+from dxjoin.dataframe.assembly import PRESENT, Assembly, Carried
+from dxjoin.dataframe.encoding import comparable, encode, encode_key
+from dxjoin.dataframe.layout import Layout, find_layout
 from dxjoin.errors import OptionError
-from dxjoin.merging.arguments import Side, dtypes, fields, keys_only, sides
-from dxjoin.merging.assembly import PRESENT, Assembly, Carried
-from dxjoin.merging.encoding import comparable, encode, encode_key
-from dxjoin.merging.layout import Layout, find_layout
 from dxjoin.options import Options
 from dxjoin.query import Query, scan
 
@@ -71,7 +71,7 @@ def merge(
     return result if npartitions is None else result.repartition(npartitions=npartitions)
 
 
-def _carried(name: str, side: Side) -> list[Carried]:
+def _carried(name: str, side: MergeSide) -> list[Carried]:
     """Labels may be of any type, or differ only in case, so the engine gets names of our own."""
     return [Carried(name, f"{name}_{i}", dtype) for i, dtype in enumerate(dtypes(side.meta))]
 
@@ -96,7 +96,7 @@ def _sources(
 
 
 def _table(
-    side: Side, carried: list[Carried], wanted: set[str], plain: list[bool], how: str
+    side: MergeSide, carried: list[Carried], wanted: set[str], plain: list[bool], how: str
 ) -> tuple[Query, list[str]]:
     """The side as a table that the engine can hold, and the names of its keys."""
     name = carried[0].side

@@ -7,8 +7,8 @@ from typing import cast
 from dxjoin.expr import call
 from dxjoin.expr.tree import Call, Column, Expr, Literal, conjuncts, substitute
 from dxjoin.plan.logical import Filter, Join, JoinGraph, Node, Project, Scan
-from dxjoin.plan.rewrites.push_filters import filtered
 from dxjoin.plan.traverse import children, transform_down, walk, with_children
+from dxjoin.planner.rewrites.push_filters import filtered
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "in")
 

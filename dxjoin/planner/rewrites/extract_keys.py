@@ -7,9 +7,9 @@ import pyarrow as pa
 from dxjoin import types
 from dxjoin.expr import call, exact_cast, literal
 from dxjoin.expr.tree import Call, Column, Expr, columns_of, conjunction, conjuncts
+from dxjoin.plan.building import is_equality, reads_only, select
 from dxjoin.plan.derive import extended
 from dxjoin.plan.logical import Join, Key, Node
-from dxjoin.plan.rewrites.building import is_equality, reads_only, select
 from dxjoin.plan.traverse import transform
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pyarrow as pa
 
 from dxjoin.expr.tree import Call, Column, Expr, conjunction, conjuncts
+from dxjoin.plan.building import reads_only, where
 from dxjoin.plan.logical import Filter, Join, Node
-from dxjoin.plan.rewrites.building import reads_only, where
 from dxjoin.plan.traverse import transform
 
 

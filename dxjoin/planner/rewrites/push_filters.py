@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from dxjoin.expr import can_fail
 from dxjoin.expr.tree import Expr, Literal, conjunction, conjuncts, substitute
+from dxjoin.plan.building import MAX_CALLS, count_calls, reads_only, split_fallible, where
 from dxjoin.plan.logical import (
     Aggregate,
     Checked,
@@ -21,9 +22,8 @@ from dxjoin.plan.logical import (
     Sort,
     Union,
 )
-from dxjoin.plan.rewrites.building import MAX_CALLS, count_calls, reads_only, split_fallible, where
-from dxjoin.plan.rewrites.factor_ors import implied_filter
 from dxjoin.plan.traverse import Recursion, children, settled, transform, unwind, with_children
+from dxjoin.planner.rewrites.factor_ors import implied_filter
 
 _LEFT, _RIGHT, _BOTH = (0,), (1,), (0, 1)
 _FROM_ABOVE = {"inner": _BOTH, "right": _RIGHT, "full": ()}

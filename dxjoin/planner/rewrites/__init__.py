@@ -7,19 +7,19 @@ expression that can fail see a row that it would not have seen as written.
 from dataclasses import replace
 
 from dxjoin.plan.logical import Node, Shared
-from dxjoin.plan.rewrites.compute_keys import compute_keys
-from dxjoin.plan.rewrites.copy_comparisons import copy_comparisons
-from dxjoin.plan.rewrites.drop_sorts import drop_sorts
-from dxjoin.plan.rewrites.extract_keys import extract_keys
-from dxjoin.plan.rewrites.factor_ors import factor_ors
-from dxjoin.plan.rewrites.gather_joins import gather_joins
-from dxjoin.plan.rewrites.merge_projects import merge_projects
-from dxjoin.plan.rewrites.prune_columns import prune_columns
-from dxjoin.plan.rewrites.push_filters import push_filters
-from dxjoin.plan.rewrites.push_limits import push_limits
-from dxjoin.plan.rewrites.simplify_outer_joins import simplify_outer_joins
-from dxjoin.plan.rewrites.split_aggregates import split_aggregates
 from dxjoin.plan.traverse import transform
+from dxjoin.planner.rewrites.compute_keys import compute_keys
+from dxjoin.planner.rewrites.copy_comparisons import copy_comparisons
+from dxjoin.planner.rewrites.drop_sorts import drop_sorts
+from dxjoin.planner.rewrites.extract_keys import extract_keys
+from dxjoin.planner.rewrites.factor_ors import factor_ors
+from dxjoin.planner.rewrites.gather_joins import gather_joins
+from dxjoin.planner.rewrites.merge_projects import merge_projects
+from dxjoin.planner.rewrites.prune_columns import prune_columns
+from dxjoin.planner.rewrites.push_filters import push_filters
+from dxjoin.planner.rewrites.push_limits import push_limits
+from dxjoin.planner.rewrites.simplify_outer_joins import simplify_outer_joins
+from dxjoin.planner.rewrites.split_aggregates import split_aggregates
 
 RULES = (
     factor_ors,

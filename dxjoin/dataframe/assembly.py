@@ -10,8 +10,8 @@ import polars as pl
 import pyarrow as pa
 
 from dxjoin import io
-from dxjoin.merging.arguments import dtypes
-from dxjoin.merging.encoding import decode, is_native
+from dxjoin.dataframe.arguments import dtypes
+from dxjoin.dataframe.encoding import decode, is_native
 
 PRESENT = {"left": "left_present", "right": "right_present"}
 """Columns that are null where an outer join found no row on that side."""

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from dxjoin.errors import OptionError, QueryError, suggest
-from dxjoin.query import columns, joining, stacking
+from dxjoin.query import bind_join as joining
+from dxjoin.query import columns, stacking
 from dxjoin.query.query import Query, scan, suffix_for
 from dxjoin.sql import Relation, bind_statement
 

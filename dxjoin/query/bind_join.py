@@ -11,9 +11,9 @@ from dxjoin.errors import OptionError, QueryError
 from dxjoin.expr import aggregate, call, cast, exact_cast, literal
 from dxjoin.expr.tree import Column, Expr, conjunction
 from dxjoin.options import check
+from dxjoin.plan.building import where
 from dxjoin.plan.derive import extended
 from dxjoin.plan.logical import Aggregate, Checked, Filter, Join, Limit, Node, Project
-from dxjoin.plan.rewrites.building import where
 from dxjoin.plan.traverse import fresh
 from dxjoin.query.columns import text, texts
 from dxjoin.sql.relation import Field, Relation

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from dxjoin.expr.tree import Call, Column, Expr, substitute
+from dxjoin.plan.building import MAX_CALLS, count_calls, select
 from dxjoin.plan.logical import JoinGraph, Node, Project
-from dxjoin.plan.rewrites.building import MAX_CALLS, count_calls, select
 from dxjoin.plan.traverse import transform
 
 

@@ -4,6 +4,6 @@
 pandas column through the engine, and `assembly` makes each result partition a pandas frame again.
 """
 
-from dxjoin.merging.interface import merge
+from dxjoin.dataframe.interface import merge
 
 __all__ = ["merge"]

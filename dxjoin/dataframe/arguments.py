@@ -18,7 +18,7 @@ Frame: TypeAlias = dd.DataFrame | pd.DataFrame
 
 
 @dataclass(frozen=True)
-class Side:
+class MergeSide:
     frame: Frame
     on: list[Any] | None
     """The labels of the keys; None joins on the index."""
@@ -51,7 +51,7 @@ def dtypes(frame: pd.DataFrame) -> list[Any]:
     return [*frame.dtypes, *(index.get_level_values(i).dtype for i in range(index.nlevels))]
 
 
-def key_arguments(left: Side, right: Side) -> dict[str, Any]:
+def key_arguments(left: MergeSide, right: MergeSide) -> dict[str, Any]:
     """The keys, as `pd.merge` takes them."""
     return {
         "left_on": left.on,
@@ -63,7 +63,7 @@ def key_arguments(left: Side, right: Side) -> dict[str, Any]:
 
 def sides(
     left: Any, right: Any, on: Any, left_on: Any, right_on: Any, left_index: bool, right_index: bool
-) -> tuple[Side, Side]:
+) -> tuple[MergeSide, MergeSide]:
     left, right = _frame(left), _frame(right)
     if on is not None and (left_on is not None or right_on is not None):
         raise OptionError("Give either on=, or left_on= and right_on=, not both.")
@@ -79,27 +79,27 @@ def sides(
     return first, second
 
 
-def keys_only(right: Side, left: Side) -> Side:
+def keys_only(right: MergeSide, left: MergeSide) -> MergeSide:
     """The right side of a semi join, which adds no column to the result."""
     if left.on is None or right.on is None or any(c not in right.meta.columns for c in right.on):
         raise OptionError("how='leftsemi' needs keys that are columns. Call reset_index() first.")
     keys = right.frame[right.on]
-    return Side(keys.rename(columns=dict(zip(right.on, left.on, strict=True))), left.on)
+    return MergeSide(keys.rename(columns=dict(zip(right.on, left.on, strict=True))), left.on)
 
 
-def _side(name: str, frame: Frame, on: Any, index: bool, other_index: bool) -> Side:
+def _side(name: str, frame: Frame, on: Any, index: bool, other_index: bool) -> MergeSide:
     if (on is not None) == bool(index):
         raise OptionError(f"Give exactly one of {name}_on= and {name}_index=True.")
     if index:
-        return Side(frame, None)
+        return MergeSide(frame, None)
     if isinstance(on, dd.Series | dd.DataFrame | pd.Series):
         raise OptionError(f"{name}_on= takes column names. Assign the values to a column first.")
     if is_list_like(on) and not (isinstance(on, tuple) and on in frame.columns):
-        return Side(frame, list(on))
+        return MergeSide(frame, list(on))
     if other_index and isinstance(frame, pd.DataFrame) and on in frame.columns:
         # Dask makes this a join of two indexes, which shows in the result's index.
-        return Side(frame.set_index(frame[on]), None)
-    return Side(frame, [on])
+        return MergeSide(frame.set_index(frame[on]), None)
+    return MergeSide(frame, [on])
 
 
 def _frame(data: Any) -> Frame:

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from dxjoin.expr import can_fail
 from dxjoin.expr.tree import Call, Column, Expr, conjuncts
+from dxjoin.plan.building import is_equality, reads_only, select, where
 from dxjoin.plan.derive import extended
 from dxjoin.plan.logical import Filter, Join, Node
-from dxjoin.plan.rewrites.building import is_equality, reads_only, select, where
 from dxjoin.plan.traverse import Recursion, settled, transform, unwind
 
 

@@ -10,18 +10,18 @@ from dataclasses import replace
 
 from dxjoin.expr import can_fail
 from dxjoin.expr.tree import Column, columns_of, conjunction, conjuncts, substitute
+from dxjoin.plan.building import split_fallible, where
 from dxjoin.plan.logical import Aggregate, Filter, Join, Key, Limit, Node, Project, Sort
-from dxjoin.plan.rewrites.building import split_fallible, where
-from dxjoin.plan.rewrites.region import Region
 from dxjoin.plan.traverse import Recursion, children, settled, unwind, with_children
+from dxjoin.planner.rewrites.graph_draft import GraphDraft
 
 
 def gather_joins(node: Node) -> Node:
     return unwind(_gather(node)).close(node.columns)
 
 
-def _gather(node: Node) -> Recursion[Region]:
-    regions: list[Region] = []
+def _gather(node: Node) -> Recursion[GraphDraft]:
+    regions: list[GraphDraft] = []
     for child in children(node):
         regions.append((yield _gather(child)))
 
@@ -30,17 +30,17 @@ def _gather(node: Node) -> Recursion[Region]:
     if regions and len(regions[0].inputs) > 1 and _absorb(node, *regions):
         return regions[0]
     closed = [r.close(child.columns) for r, child in zip(regions, children(node), strict=True)]
-    return Region([settled(with_children(node, closed))])
+    return GraphDraft([settled(with_children(node, closed))])
 
 
-def _inner(join: Join, left: Region, right: Region) -> Region:
+def _inner(join: Join, left: GraphDraft, right: GraphDraft) -> GraphDraft:
     safe, fallible = split_fallible(conjuncts(join.condition))
     matching = replace(join, condition=conjunction(safe))
-    region = Region([])
+    region = GraphDraft([])
     exposed: dict[Column, Column] = {}
     for side, child in ((left, join.left), (right, join.right)):
         found = side.expose(_matched_columns(matching, child))
-        region += Region([side.close(child.columns)]) if found is None else side
+        region += GraphDraft([side.close(child.columns)]) if found is None else side
         exposed |= found or {}
     matching = _renamed(matching, exposed)
     region.keys += matching.keys
@@ -48,10 +48,10 @@ def _inner(join: Join, left: Region, right: Region) -> Region:
     if not fallible:
         return region
     # In another order the condition would see other rows, and lifting it could multiply the work.
-    return Region([where(region.close(join.columns), fallible)])
+    return GraphDraft([where(region.close(join.columns), fallible)])
 
 
-def _absorb(node: Node, region: Region, *others: Region) -> bool:
+def _absorb(node: Node, region: GraphDraft, *others: GraphDraft) -> bool:
     """Make the node part of its first child's region, if it can be."""
     match node:
         case Project():
@@ -69,7 +69,7 @@ def _absorb(node: Node, region: Region, *others: Region) -> bool:
     return True
 
 
-def _sink_onto_input(join: Join, region: Region) -> bool:
+def _sink_onto_input(join: Join, region: GraphDraft) -> bool:
     """Run a semi join first when it tests one input against few rows."""
     if join.how == "left" or not _is_short_list(join.right):
         return False

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dxjoin.expr.tree import Column, Expr, columns_of
+from dxjoin.plan.building import select
 from dxjoin.plan.logical import (
     Aggregate,
     Checked,
@@ -16,7 +17,6 @@ from dxjoin.plan.logical import (
     Sort,
     Union,
 )
-from dxjoin.plan.rewrites.building import select
 from dxjoin.plan.traverse import Recursion, children, settled, unwind, with_children
 
 

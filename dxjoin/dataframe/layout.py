@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from dask.dataframe.utils import make_meta, meta_nonempty
 
+from dxjoin.dataframe.arguments import MergeSide, dtypes, key_arguments
 from dxjoin.errors import OptionError
-from dxjoin.merging.arguments import Side, dtypes, key_arguments
 
 _PRESENT = {"left": "dxjoin left row", "right": "dxjoin right row"}
 
@@ -33,7 +33,9 @@ class Layout:
     """One for each field of `meta`. The indicator, and an index that counts rows, have no side."""
 
 
-def find_layout(left: Side, right: Side, how: str, suffixes: Any, indicator: bool | str) -> Layout:
+def find_layout(
+    left: MergeSide, right: MergeSide, how: str, suffixes: Any, indicator: bool | str
+) -> Layout:
     arguments = key_arguments(left, right) | {"how": how, "suffixes": suffixes}
     left_values, right_values = _probe_values(left, right)
     try:
@@ -70,7 +72,7 @@ def _example(meta: pd.DataFrame) -> pd.DataFrame:
         return meta
 
 
-def _probe_values(left: Side, right: Side) -> tuple[list[list[int]], list[list[int]]]:
+def _probe_values(left: MergeSide, right: MergeSide) -> tuple[list[list[int]], list[list[int]]]:
     """Two values for each field, all different, except that the first rows' keys match."""
     numbers = iter(range(10, 2**31))
     left_values, right_values = (
@@ -83,7 +85,7 @@ def _probe_values(left: Side, right: Side) -> tuple[list[list[int]], list[list[i
     return left_values, right_values
 
 
-def _probe(side: Side, values: list[list[int]], name: str) -> pd.DataFrame:
+def _probe(side: MergeSide, values: list[list[int]], name: str) -> pd.DataFrame:
     width, names = len(side.meta.columns), side.meta.index.names
     index = pd.Index(values[width], name=names[0])
     if len(names) > 1:

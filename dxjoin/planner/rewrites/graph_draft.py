@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 
 from dxjoin.expr import call, can_fail
 from dxjoin.expr.tree import Column, Expr, columns_of
+from dxjoin.plan.building import select
 from dxjoin.plan.derive import extended
 from dxjoin.plan.logical import Filter, Join, JoinGraph, Key, KeyClass, Node, Project, Scan
-from dxjoin.plan.rewrites.building import select
-from dxjoin.plan.rewrites.push_filters import filtered
 from dxjoin.plan.traverse import children, settled, walk, with_children
+from dxjoin.planner.rewrites.push_filters import filtered
 
 
 @dataclass
-class Region:
+class GraphDraft:
     """Means: join `inputs` on `keys` and `predicates`, then apply `lifted` in order.
 
     A lifted operator's first child is stale: it stands for everything before it.
@@ -24,8 +24,8 @@ class Region:
     predicates: list[Expr] = field(default_factory=list)
     lifted: list[Project | Filter | Join] = field(default_factory=list)
 
-    def __add__(self, other: "Region") -> "Region":
-        return Region(
+    def __add__(self, other: "GraphDraft") -> "GraphDraft":
+        return GraphDraft(
             self.inputs + other.inputs,
             self.keys + other.keys,
             self.predicates + other.predicates,
