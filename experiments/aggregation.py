@@ -6,8 +6,9 @@ from typing import Any
 
 import dxjoin as dx
 import generators
-from experiments import command, grid, variants
+from experiments import command
 from experiments.design import Case, Experiment
+from experiments.harness import grid, variants
 from generators import checks
 from generators.command import number
 from generators.values import KEY_TYPES

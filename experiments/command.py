@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from dxjoin.errors import OptionError
-from experiments import cluster, folder, variants
 from experiments.design import Case, Experiment
-from experiments.sweep import Ledger, Sweep, disk_needed
+from experiments.harness import cluster, folder, variants
+from experiments.harness.sweep import Ledger, Sweep, disk_needed
 from generators import checks
 from generators.command import Parser, exit_with
 from generators.dataset import check_space

@@ -10,9 +10,10 @@ from typing import Any
 import generators
 from dxjoin.errors import OptionError
 from dxjoin.options import METHODS
-from experiments import command, grid, variants
+from experiments import command
 from experiments.design import Case, Experiment, Variant
-from experiments.variants import DD_MERGE
+from experiments.harness import grid, variants
+from experiments.harness.variants import DD_MERGE
 from reports import published
 
 USUAL = (*METHODS, "auto", DD_MERGE)

@@ -9,9 +9,10 @@ from typing import Any
 
 import generators
 from dxjoin.options import METHODS, ORDERS
-from experiments import command, grid, variants
+from experiments import command
 from experiments.design import Case, Experiment, Variant
-from experiments.variants import DD_MERGE
+from experiments.harness import grid, variants
+from experiments.harness.variants import DD_MERGE
 from reports import published
 
 USUAL_METHODS = (*METHODS, "auto")

@@ -23,7 +23,7 @@ from uuid import uuid4
 import psutil
 
 from dxjoin.errors import ClusterError
-from experiments import cluster
+from experiments.harness import cluster
 from generators import checks
 
 HUB_ADDRESS = "10.77.0.1"

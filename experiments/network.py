@@ -19,8 +19,9 @@ import numpy as np
 import generators
 from dxjoin.errors import ClusterError, OptionError
 from dxjoin.options import Options
-from experiments import cluster, command, grid, namespaces, variants
+from experiments import command, namespaces
 from experiments.design import Case, Experiment, Trial, Variant
+from experiments.harness import cluster, grid, variants
 from generators import checks
 from generators.command import number
 

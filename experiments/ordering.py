@@ -12,8 +12,9 @@ from itertools import product
 from typing import Any
 
 from dxjoin.options import ORDERS
-from experiments import command, grid, variants
+from experiments import command
 from experiments.design import Case, Experiment, Variant
+from experiments.harness import grid, variants
 from generators import Joins, checks
 from generators.joins import SHAPES
 from reports import published

@@ -11,9 +11,8 @@ from pathlib import Path
 import jinja2
 import matplotlib
 
-import reports
 from dxjoin.errors import InputError
-from reports import findings, plots, records, tables, trees, words
+from reports import findings, pages, plots, records, tables, trees, words
 from reports.cells import Results
 from reports.page import Entry, Figure, Page, Section, Table
 from reports.records import DASK_REPORT_FILE, REPORT_FILE
@@ -63,8 +62,8 @@ def render(folder: Path, formats: Sequence[str] = ("png",)) -> Path:
 
 def _build(experiment: str, results: Results) -> Page:
     """The experiment's own page, or a plain one for an experiment that has none."""
-    if experiment in {module.name for module in pkgutil.iter_modules(reports.__path__)}:
-        module = importlib.import_module(f"reports.{experiment}")
+    if experiment in {module.name for module in pkgutil.iter_modules(pages.__path__)}:
+        module = importlib.import_module(f"reports.pages.{experiment}")
         if hasattr(module, "build"):
             return module.build(results)
     sections = [

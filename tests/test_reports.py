@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from dxjoin.errors import InputError
-from reports import findings, network, records, trees, words
+from reports import findings, records, trees, words
 from reports.__main__ import main
 from reports.cells import Interval, Results
+from reports.pages import network
 from reports.records import Record
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "records-format-1.jsonl"

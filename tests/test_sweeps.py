@@ -8,8 +8,9 @@ import pytest
 
 import generators
 from dxjoin.errors import OptionError, OutputError, TooLargeError
-from experiments import command, folder
+from experiments import command
 from experiments.design import Case, Experiment, Variant
+from experiments.harness import folder
 from reports import records
 
 

@@ -10,10 +10,11 @@ from typing import Any
 
 import dxjoin as dx
 from dxjoin.scheduler import Scheduler, dp, greedy, naive
-from experiments import command, variants
+from experiments import command
 from experiments.design import Case, Experiment, Trial, Variant
 from experiments.estimates import filtered
 from experiments.estimates.job import job_queries
+from experiments.harness import variants
 from generators import Joins, chain, checks
 from reports.records import OK, SKIPPED
 

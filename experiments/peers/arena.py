@@ -15,8 +15,8 @@ import psutil
 
 import generators
 from dxjoin.errors import OptionError
-from experiments import folder
 from experiments.design import Case, Trial, Variant
+from experiments.harness import folder
 from experiments.peers.answers import Answer
 from experiments.peers.engines import Engine
 from experiments.peers.inputs import Store, Tables

@@ -10,8 +10,8 @@ import psutil
 import generators
 from dxjoin import execution
 from dxjoin.errors import DxjoinError
-from experiments import folder, variants
 from experiments.design import Trial
+from experiments.harness import folder, variants
 from experiments.peers.engines import WORKERS
 from generators.dataset import input_bytes
 from reports.records import FAILED, OK, WRONG

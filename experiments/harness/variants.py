@@ -10,8 +10,8 @@ import dxjoin as dx
 import generators
 from dxjoin.errors import OptionError, suggest
 from dxjoin.options import METHODS, check
-from experiments import folder
 from experiments.design import Case, Trial, Variant
+from experiments.harness import folder
 
 DD_MERGE = "dd.merge"
 _RUN_FIELDS = (

@@ -16,8 +16,8 @@ from tqdm import tqdm
 
 import generators
 from dxjoin.errors import DxjoinError, OptionError, TooLargeError
-from experiments import environment, folder, memory
 from experiments.design import Case, Trial, Variant
+from experiments.harness import environment, folder, memory
 from generators.dataset import input_bytes
 from reports import records, words
 from reports.cells import Cell
