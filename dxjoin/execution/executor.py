@@ -3,23 +3,19 @@
 import time
 from dataclasses import replace
 
-import pyarrow as pa
-
-from dxjoin import io
 from dxjoin.cost.profile import Profile
-from dxjoin.errors import ValidationError
 from dxjoin.exchange.stage import Dataset
 from dxjoin.execution.measuring import Measurer
-from dxjoin.execution.stages.aggregate_stages import aggregated
 from dxjoin.execution.stages.join_stages import JoinStages
+from dxjoin.execution.stages.operator_stages import OperatorStages
 from dxjoin.execution.stages.region_stages import RegionRun
 from dxjoin.execution.stages.scan_stages import Inputs
-from dxjoin.execution.stages.sort_stages import Sorter, ordering_of
+from dxjoin.execution.stages.sort_stages import Sorter
 from dxjoin.execution.stages.stage_runner import StageRunner
-from dxjoin.execution.stages.stream import FromParts, Stream
-from dxjoin.expr.tree import Column, ids_of
+from dxjoin.execution.stages.stream import Stream
+from dxjoin.expr.tree import ids_of
 from dxjoin.operators import steps
-from dxjoin.operators.endings import ByHash, Collect, Discard
+from dxjoin.operators.endings import ByHash, Discard
 from dxjoin.operators.key_filter import RowFilter
 from dxjoin.plan import logical
 from dxjoin.plan.physical import HashJoin, Node, Operator, Problem, Region, inputs_of
@@ -35,7 +31,7 @@ class Executor:
         self.as_run: dict[int, Node] = {}
         self.planning_seconds = 0.0
         self._planner = Planner(stages.options, stages.model, self.measurer, self._count)
-        self._sorter = Sorter(stages, self.measurer)
+        self._operators = OperatorStages(stages, self, self.inputs, Sorter(stages, self.measurer))
         self._joins = JoinStages(stages, self)
         self._streams: dict[int, Stream] = {}
         self._filters: dict[int, list[RowFilter]] = {}
@@ -51,8 +47,7 @@ class Executor:
 
     def stream(self, node: Node) -> Stream:
         if node.id not in self._streams:
-            stream = self._lowered(node)
-            self._streams[node.id] = stream.then(steps.Count(node.id))
+            self.provide(node, self._lowered(node))
             for child in inputs_of(self.as_run.get(node.id, node)):
                 self._streams.pop(child.id, None)
         for row_filter in self._filters.pop(node.id, []):
@@ -71,6 +66,16 @@ class Executor:
         if self._regions:
             self._regions[-1].observe(node, dataset)
         return dataset
+
+    def provide(self, node: Node, stream: Stream) -> None:
+        """Take this for the node's stream, which its parent has a better way to make."""
+        self._streams[node.id] = stream.then(steps.Count(node.id))
+
+    def shared(self, token: str, node: Node) -> Dataset:
+        """The node's rows, computed once for all who ask with this token."""
+        if token not in self._shared:
+            self._shared[token] = self.stages.keep(f"keep_{node.label}", self.stream(node))
+        return self._shared[token]
 
     def restrict(self, node: Node, row_filter: RowFilter) -> None:
         """Filter a node's rows, as far down its plan as the filter may go."""
@@ -102,7 +107,7 @@ class Executor:
 
     def _lowered(self, node: Node) -> Stream:
         if isinstance(node, Operator):
-            return replace(self._operator(node), names=ids_of(node.columns))
+            return replace(self._operators.stream(node), names=ids_of(node.columns))
         if isinstance(node, HashJoin):
             stream: Stream = node.choice.method.run(node, self._joins)
             return stream
@@ -111,80 +116,6 @@ class Executor:
             return self._regions[-1].stream()
         finally:
             self.as_run[node.id] = self._regions.pop().region
-
-    def _operator(self, node: Operator) -> Stream:
-        own = node.logical
-        if isinstance(own, logical.Scan):
-            return self.inputs.stream(own, node.id)
-        child = node.inputs[0]
-        match own:
-            case logical.Filter():
-                return self.stream(child).then(steps.Filter(own.predicate))
-            case logical.Project():
-                return self.stream(child).projected(own.exprs)
-            case logical.Aggregate():
-                return aggregated(self.stream(child), node, own, self.stages, self._sorter)
-            case logical.Sort():
-                return self._sorted(node, own, None)
-            case logical.Limit():
-                if own.count == 0:
-                    return Stream(FromParts([]), ())
-                if (
-                    own.count
-                    and isinstance(child, Operator)
-                    and isinstance(child.logical, logical.Sort)
-                ):
-                    top = self._sorted(child, child.logical, own.count + own.offset)
-                    self._streams[child.id] = top.then(steps.Count(child.id))
-                return self._sorter.limited(self.stream(child), own.count, own.offset, node.label)
-            case logical.Union():
-                return self._union(node)
-            case logical.Shared():
-                if own.token not in self._shared:
-                    self._shared[own.token] = self.stages.keep(
-                        f"keep_{node.label}", self.stream(child)
-                    )
-                renamed = tuple(zip(own.columns, child.columns, strict=True))
-                return Stream.of(self._shared[own.token], ids_of(child.columns)).projected(renamed)
-            case logical.Checked():
-                self._validate(node.inputs[1], own.message)
-                return self.stream(child)
-        raise TypeError(own)
-
-    def _sorted(self, node: Operator, sort: logical.Sort, count: int | None) -> Stream:
-        child, ordering = node.inputs[0], ordering_of(sort.keys)
-        stream = self.stream(child)
-        if stream.is_sorted_by(ordering):
-            self.stages.tally.add(node.id, "served", 1)
-            return stream
-        if count is not None:
-            stream = self._sorter.top(
-                stream, ordering, count, self.profile(node).width(node.columns)
-            )
-        return self._sorter.sorted(stream, ordering, node.label)
-
-    def _union(self, node: Operator) -> Stream:
-        streams = [
-            self.stream(child).projected(tuple(zip(node.columns, child.columns, strict=True)))
-            for child in node.inputs
-        ]
-        placed = [part for stream in streams for part in self.stages.piped(stream, stream.names)]
-        return Stream(
-            FromParts(placed, sum(max(s.origin.bytes, s.peak_bytes) for s in streams)),
-            (),
-            datasets=tuple(dataset for stream in streams for dataset in stream.datasets),
-            table_bytes=sum(stream.table_bytes for stream in streams),
-        )
-
-    def _validate(self, offenders: Node, message: str) -> None:
-        ending = Collect(ids_of(offenders.columns))
-        parts = self.stages.run(f"validate_{offenders.label}", self.stream(offenders), ending)
-        table = io.to_arrow(
-            [frame for part in parts for frame in part], schema_of(offenders.columns)
-        )
-        if rows := table.to_pylist():
-            listed = "; ".join(", ".join(f"{k}={v!r}" for k, v in row.items()) for row in rows)
-            raise ValidationError(f"{message} {listed}")
 
     def _count(self, node: logical.Node) -> float:
         """Run a plan, on its own terms, for `estimates="exact"`."""
@@ -195,7 +126,3 @@ class Executor:
         plan = nested.plan(node)
         nested.stages.run(f"count_{plan.label}", nested.stream(plan), Discard())
         return float(nested.stages.tally.get((plan.id, "rows"), 0))
-
-
-def schema_of(columns: tuple[Column, ...]) -> pa.Schema:
-    return pa.schema([(column.name, column.type) for column in columns])

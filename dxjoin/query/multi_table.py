@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from dxjoin.errors import OptionError, QueryError, suggest
-from dxjoin.query import bind_join as joining
-from dxjoin.query import columns, stacking
+from dxjoin.query import bind_join, columns, stacking
 from dxjoin.query.query import Query, scan, suffix_for
 from dxjoin.sql import Relation, bind_statement
 
@@ -36,8 +35,8 @@ def chain(tables: Iterable[Any]) -> Query:
     joined = first.relation
     for other in others:
         right = other.relation.fresh()
-        keys = joining.Keys(joined.visible[-1:], right.visible[:1], merged=True)
-        joined = joining.join(joined, right, keys, suffix=suffix_for(other))
+        keys = bind_join.Keys(joined.visible[-1:], right.visible[:1], merged=True)
+        joined = bind_join.join(joined, right, keys, suffix=suffix_for(other))
     return Query(joined, first.name, _options(queries))
 
 

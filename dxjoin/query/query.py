@@ -15,8 +15,7 @@ from dxjoin.expr.tree import Column
 from dxjoin.options import Options, check
 from dxjoin.plan.logical import Aggregate, Filter, Limit, Node, Scan
 from dxjoin.plan.traverse import walk
-from dxjoin.query import bind_join as joining
-from dxjoin.query import columns
+from dxjoin.query import bind_join, columns
 from dxjoin.sql.relation import Item, Relation
 
 if TYPE_CHECKING:
@@ -114,10 +113,10 @@ class Query:
         """
         other = scan(other)
         right = other.relation.fresh()
-        joined = joining.join(
+        joined = bind_join.join(
             self.relation,
             right,
-            joining.Keys.named(self.relation, right, on, left_on, right_on, nulls_equal),
+            bind_join.Keys.named(self.relation, right, on, left_on, right_on, nulls_equal),
             suffix=suffix_for(other) if suffix is None else columns.text(suffix),
             how=how,
             condition=condition,

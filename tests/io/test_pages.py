@@ -16,8 +16,7 @@ from reading import scan
 import dxjoin as dx
 from dxjoin import io
 from dxjoin.errors import InputError
-from dxjoin.io.parquet import paging as parquet_paging
-from dxjoin.io.parquet import parquet_sink
+from dxjoin.io.parquet import paging, parquet_sink
 from dxjoin.io.parquet.pages import snappy, writer
 from dxjoin.io.parquet.pages.stored import StoredColumn
 from dxjoin.io.source import Selection
@@ -29,8 +28,8 @@ ROWS = 9000
 
 @pytest.fixture(autouse=True)
 def always_paged(monkeypatch):
-    monkeypatch.setattr(parquet_paging, "LEAST_TABLE_ROWS", 0)
-    monkeypatch.setattr(parquet_paging, "LEAST_GROUP_ROWS", 0)
+    monkeypatch.setattr(paging, "LEAST_TABLE_ROWS", 0)
+    monkeypatch.setattr(paging, "LEAST_GROUP_ROWS", 0)
     monkeypatch.setattr(parquet_sink, "LEAST_PAGED_ROWS", 1)
 
 
@@ -148,7 +147,7 @@ def test_nulls_that_no_statistics_show_and_other_encodings_are_read(tmp_path, se
 def test_public_files_read_as_they_do_through_the_libraries(public_data, monkeypatch):
     paths = sorted((public_data / "parquet-testing").glob("*.parquet"))
     paged = [dx.scan(path).to_arrow() for path in paths]
-    monkeypatch.setattr(parquet_paging, "LEAST_TABLE_ROWS", 10**9)
+    monkeypatch.setattr(paging, "LEAST_TABLE_ROWS", 10**9)
     for path, found in zip(paths, paged, strict=True):
         for mine, theirs in zip(found, dx.scan(path).to_arrow(), strict=True):
             # NaN is unequal to itself, but prints alike.
