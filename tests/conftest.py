@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from dxjoin import thresholds
+
 
 @pytest.fixture(scope="session")
 def cluster():
@@ -45,3 +47,21 @@ def public_data():
     if not os.environ.get("DXJOIN_TEST_DATA"):
         pytest.skip("DXJOIN_TEST_DATA is not set")
     return Path(os.environ["DXJOIN_TEST_DATA"])
+
+
+def lower_thresholds(monkeypatch):
+    for name in filter(str.isupper, dir(thresholds)):
+        monkeypatch.setattr(thresholds, name, 0)
+
+
+@pytest.fixture
+def large_paths(monkeypatch):
+    """Sends even a few rows through the code that large inputs take."""
+    lower_thresholds(monkeypatch)
+
+
+@pytest.fixture(params=["small paths", "large paths"])
+def both_paths(request, monkeypatch):
+    """Runs a test on each side of every size threshold."""
+    if request.param == "large paths":
+        lower_thresholds(monkeypatch)

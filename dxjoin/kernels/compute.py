@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from dxjoin import expr
+from dxjoin import expr, thresholds
 from dxjoin.expr.tree import Column, Expr, columns_of, conjunction, conjuncts
-from dxjoin.kernels.gather import FEW_ROWS, flags_of, take
+from dxjoin.kernels.gather import flags_of, take
 from dxjoin.kernels.rows import Rows
 
 
@@ -20,7 +20,7 @@ def where(rows: Rows, predicate: Expr | None) -> Rows:
         # A term that can fail must stay after the terms that guard it.
         by_columns.setdefault(part if expr.can_fail(part) else columns_of(part), []).append(part)
     terms = [conjunction(together) for together in by_columns.values()]
-    for term in terms if rows.height > FEW_ROWS else [predicate]:
+    for term in terms if rows.height > thresholds.KERNEL_ROWS else [predicate]:
         if term is not None and rows.height:
             frame, codes = _inputs(rows, term)
             passed = flags_of(expr.mask(term, frame))
@@ -34,7 +34,11 @@ def computed(rows: Rows, exprs: Mapping[str, Expr]) -> Rows:
     for name, value in exprs.items():
         if name in copied:
             continue
-        if rows.height > FEW_ROWS and len(columns_of(value)) == 1 and not expr.can_fail(value):
+        if (
+            rows.height > thresholds.KERNEL_ROWS
+            and len(columns_of(value)) == 1
+            and not expr.can_fail(value)
+        ):
             frame, codes = _inputs(rows, value)
             result = result.beside(Rows.of(expr.evaluate({name: value}, frame)).take(codes))
         else:

@@ -11,9 +11,10 @@ import polars as pl
 import pyarrow as pa
 from numba import float64, int64, uint32
 
+from dxjoin import thresholds
 from dxjoin.kernels.buffers import decimals, unscaled
 from dxjoin.kernels.compiled import kernel, reads, writes
-from dxjoin.kernels.gather import FEW_ROWS, gather, not_null, take, true_positions
+from dxjoin.kernels.gather import gather, not_null, take, true_positions
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.kernels.memory import filled
@@ -28,7 +29,7 @@ def folded(
     rows: Rows, keys: tuple[str, ...], folds: Mapping[str, tuple[str, str | None]]
 ) -> pl.DataFrame | None:
     """The keys, and a column for each (function, argument). None if Polars had better do it."""
-    if not keys or rows.height < FEW_ROWS:
+    if not keys or rows.height < thresholds.KERNEL_ROWS:
         return None
     inputs = {}
     for name, (function, argument) in folds.items():

@@ -6,13 +6,12 @@ import numpy as np
 import polars as pl
 from numba import boolean, int64, uint32
 
+from dxjoin import thresholds
 from dxjoin.kernels.buffers import arrow_of, bits_of, series_of, slots_of
 from dxjoin.kernels.compiled import AHEAD, kernel, reads
 from dxjoin.kernels.memory import count_ones, empty, load32, load64, move, store32, store64, touch
 
 _SLOTTED_TYPES = (pl.Int64, pl.String, pl.Float64, pl.Int32, pl.Float32, pl.UInt32, pl.UInt64)
-FEW_ROWS = 8192
-"""Below this, a library call costs less than preparing for a kernel."""
 _CACHED_BYTES = 2**19
 _POSITIONS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, axis=1, kind="stable").astype(
     np.uint32
@@ -27,7 +26,7 @@ def gather(series: pl.Series, numbers: np.ndarray | None) -> pl.Series:
     dtype, nulls = series.dtype, series.has_nulls()
     slotted = dtype in _SLOTTED_TYPES or dtype.is_temporal() or dtype.is_decimal()
     # The null flags are unpacked whole, which a few rows would not repay.
-    few = len(numbers) < max(FEW_ROWS, len(series) // 32 * nulls)
+    few = len(numbers) < max(thresholds.KERNEL_ROWS, len(series) // 32 * nulls)
     if few or not slotted or series.n_chunks() > 1:
         return series[pl.Series(numbers)]
     array = arrow_of(series)
@@ -37,7 +36,9 @@ def gather(series: pl.Series, numbers: np.ndarray | None) -> pl.Series:
 
 def flags_of(series: pl.Series) -> np.ndarray:
     """A Boolean column with no nulls, unpacked twenty times as fast as by `to_numpy`."""
-    return series.to_numpy() if len(series) < FEW_ROWS else bits_of(series.to_arrow(), 1)
+    return (
+        series.to_numpy() if len(series) < thresholds.KERNEL_ROWS else bits_of(series.to_arrow(), 1)
+    )
 
 
 def not_null(series: pl.Series) -> np.ndarray:

@@ -11,9 +11,10 @@ import numpy as np
 import polars as pl
 from numba import int64
 
+from dxjoin import thresholds
 from dxjoin.kernels.buffers import arrow_of, bits_of, slots_of
 from dxjoin.kernels.compiled import kernel, mix, reads, writes
-from dxjoin.kernels.gather import FEW_ROWS, flags_of, gather, not_null, take, true_positions
+from dxjoin.kernels.gather import flags_of, gather, not_null, take, true_positions
 from dxjoin.kernels.memory import empty
 from dxjoin.kernels.rows import Rows
 from dxjoin.kernels.text import Text
@@ -71,7 +72,10 @@ class KeyColumns:
         same = None
         for name, other_name in zip(self.names, other.names, strict=True):
             mine, theirs = rows.encoded(name), other_rows.encoded(other_name)
-            if rows.height > FEW_ROWS and mine[0].dtype == theirs[0].dtype == pl.String:
+            if (
+                rows.height > thresholds.KERNEL_ROWS
+                and mine[0].dtype == theirs[0].dtype == pl.String
+            ):
                 equal = Text(*mine).equal(Text(*theirs))
             else:
                 equal = flags_of(gather(*mine).eq_missing(gather(*theirs)))

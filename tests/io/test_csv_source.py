@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 from reading import batches, load, read, same, scan, select
 
+from dxjoin import thresholds
 from dxjoin.errors import InputError, OptionError
-from dxjoin.io.csv import csv_parsed, csv_source, csv_text
+from dxjoin.io.csv import csv_parsed, csv_text
 
 
 @pytest.fixture(params=["held", "in blocks", "parsed again"])
@@ -21,7 +22,7 @@ def put(request, tmp_path, monkeypatch):
     if request.param == "parsed again":
         monkeypatch.setattr(csv_parsed, "_MOST_OF_FREE_SPACE", 0)
     if request.param != "held":
-        monkeypatch.setattr(csv_source, "HELD_BYTES", 0)
+        monkeypatch.setattr(thresholds, "HELD_CSV_BYTES", 0)
         monkeypatch.setattr(csv_text, "BLOCK_BYTES", 16)
 
     def put(text, name="t.csv"):

@@ -14,9 +14,9 @@ from oracle import assert_matches_duckdb
 from reading import scan
 
 import dxjoin as dx
-from dxjoin import io
+from dxjoin import io, thresholds
 from dxjoin.errors import InputError
-from dxjoin.io.parquet import paging, parquet_sink
+from dxjoin.io.parquet import parquet_sink
 from dxjoin.io.parquet.pages import snappy, writer
 from dxjoin.io.parquet.pages.stored import StoredColumn
 from dxjoin.io.source import Selection
@@ -28,9 +28,9 @@ ROWS = 9000
 
 @pytest.fixture(autouse=True)
 def always_paged(monkeypatch):
-    monkeypatch.setattr(paging, "LEAST_TABLE_ROWS", 0)
-    monkeypatch.setattr(paging, "LEAST_GROUP_ROWS", 0)
-    monkeypatch.setattr(parquet_sink, "LEAST_PAGED_ROWS", 1)
+    monkeypatch.setattr(thresholds, "PAGED_TABLE_ROWS", 0)
+    monkeypatch.setattr(thresholds, "PAGED_GROUP_ROWS", 0)
+    monkeypatch.setattr(thresholds, "PAGED_WRITE_ROWS", 1)
 
 
 @pytest.fixture(scope="module")
@@ -147,7 +147,7 @@ def test_nulls_that_no_statistics_show_and_other_encodings_are_read(tmp_path, se
 def test_public_files_read_as_they_do_through_the_libraries(public_data, monkeypatch):
     paths = sorted((public_data / "parquet-testing").glob("*.parquet"))
     paged = [dx.scan(path).to_arrow() for path in paths]
-    monkeypatch.setattr(paging, "LEAST_TABLE_ROWS", 10**9)
+    monkeypatch.setattr(thresholds, "PAGED_TABLE_ROWS", 10**9)
     for path, found in zip(paths, paged, strict=True):
         for mine, theirs in zip(found, dx.scan(path).to_arrow(), strict=True):
             # NaN is unequal to itself, but prints alike.

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from dxjoin import types
+from dxjoin import thresholds, types
 from dxjoin.errors import InputError
 from dxjoin.io import hive, partition, schemas, spans
 from dxjoin.io.csv import csv_text
@@ -25,8 +25,6 @@ from dxjoin.io.frames.frame_source import FrameSource
 from dxjoin.io.source import Source, TaskMap
 from dxjoin.options import Options
 
-HELD_BYTES = 32 * 2**20
-"""Up to this much text is parsed once and kept, rather than parsed on each read."""
 _BLOCKS_PER_TASK = 4
 _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.I)
 
@@ -48,7 +46,7 @@ def open_csv(
     typing = Typing(options, parts[0].text.dialect.separator)
     inferred = [x for x in names if not types.is_text(overrides.get(x, pa.null()))]
 
-    held = sum(block.size for part in parts for block in part.blocks) <= HELD_BYTES
+    held = sum(block.size for part in parts for block in part.blocks) <= thresholds.HELD_CSV_BYTES
     if held:
         survey = _hold(parts, names, inferred, typing)
     else:
@@ -95,7 +93,9 @@ def _parts(files: Sequence[File], options: CsvOptions, run: TaskMap) -> list[Csv
     if (first := next(filter(None, texts), None)) is None:
         raise InputError(f"{files[0].url} is empty: it has no header and no rows.")
     cut = partial(_cut, first, options)
-    if sum(file.size for file in files) <= HELD_BYTES and (files[0].local or len(files) == 1):
+    if sum(file.size for file in files) <= thresholds.HELD_CSV_BYTES and (
+        files[0].local or len(files) == 1
+    ):
         found = cut(files)
     else:
         groups = spans.chunks(files, -(-len(files) // 64))

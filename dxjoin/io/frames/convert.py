@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 import pyarrow as pa
 
-from dxjoin import types
+from dxjoin import thresholds, types
 from dxjoin.kernels.frames import bounded
-from dxjoin.kernels.gather import FEW_ROWS
 from dxjoin.kernels.text import to_plain_arrow
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ def to_arrow(frames: Iterable[pl.DataFrame], schema: pa.Schema) -> pa.Table:
 
 
 def _array(series: pl.Series, type: pa.DataType) -> pa.Array:
-    if type in (pa.string(), pa.large_string()) and len(series) >= FEW_ROWS:
+    if type in (pa.string(), pa.large_string()) and len(series) >= thresholds.KERNEL_ROWS:
         return to_plain_arrow(series).cast(type)
     return types.from_series(series, type)
 

@@ -6,16 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from dxjoin import types
+from dxjoin import thresholds, types
 from dxjoin.io.parquet.footer import Footer
 from dxjoin.io.parquet.late import Paging
 from dxjoin.io.parquet.pages.stored import CODECS, ColumnChunk, StoredColumn, width_of
 from dxjoin.io.parquet.parquet_split import Piece, same_storage
 from dxjoin.io.spans import Span
 
-LEAST_TABLE_ROWS = 100_000
-"""A smaller table is read in less time than the kernels take to load."""
-LEAST_GROUP_ROWS = 4096
 _MOST_SURPLUS_ROWS = 2**19
 """A chunk is read whole, so a few rows of a huge row group are left to the libraries."""
 
@@ -28,7 +25,9 @@ class Pager:
     ) -> None:
         self._footers, self._blocks, self._groups = footers, blocks, groups
         rows = sum(block.rows for block in blocks)
-        self._worthwhile = rows >= max(LEAST_TABLE_ROWS, LEAST_GROUP_ROWS * len(blocks))
+        self._worthwhile = rows >= max(
+            thresholds.PAGED_TABLE_ROWS, thresholds.PAGED_GROUP_ROWS * len(blocks)
+        )
         self._formats: dict[tuple[Any, str], _Format | None] = {}
         self._chunks: dict[tuple[int, int], tuple[ColumnChunk, str]] = {}
 

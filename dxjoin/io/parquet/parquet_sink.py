@@ -10,7 +10,7 @@ from typing import IO, Any
 import polars as pl
 import pyarrow as pa
 
-from dxjoin import types
+from dxjoin import thresholds, types
 from dxjoin.errors import OptionError, OutputError, suggest
 from dxjoin.io import hive
 from dxjoin.io.files import PARQUET_SUFFIX
@@ -22,8 +22,6 @@ from dxjoin.io.source import Writer, Written
 from dxjoin.io.staging import Destination, Staging, staged_files
 from dxjoin.kernels.frames import rebatch
 from dxjoin.kernels.rows import Rows
-
-LEAST_PAGED_ROWS = 2**14
 
 
 class ParquetSink:
@@ -86,7 +84,7 @@ class _PartWriter:
         if not self.keys and self.encoder.pages_itself:
             rows = _sizeable(rows, names)
             first = list(islice(rows, 1))
-            large = any(part.height >= LEAST_PAGED_ROWS for part in first)
+            large = any(part.height >= thresholds.PAGED_WRITE_ROWS for part in first)
             rows = chain((first.pop() for _ in range(len(first))), rows)
             if large:
                 return self._paged(rows, names)
@@ -129,7 +127,7 @@ class _PartWriter:
 
 def _sizeable(rows: Iterator[Rows], names: Sequence[str]) -> Iterator[Rows]:
     """Large batches as they are, and small ones gathered and put together."""
-    for large, run in groupby(rows, lambda part: part.height >= LEAST_PAGED_ROWS):
+    for large, run in groupby(rows, lambda part: part.height >= thresholds.PAGED_WRITE_ROWS):
         if large:
             yield from run
         else:
