@@ -3,18 +3,22 @@
 import json
 import math
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import polars as pl
 import pyarrow as pa
 
-from dxjoin import types
-from dxjoin.expr.tree import Call, Column, Expr, Literal
-from dxjoin.io.source import KeyRanges
+from dxjoin import expr, types
+from dxjoin.expr.tree import Call, Column, Expr, Literal, columns_of, conjunction, conjuncts
+from dxjoin.io.source import KeyRanges, Selection
+from dxjoin.kernels.filters import covering_ranges
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _PARQUET_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
+_MOST_LISTED_KEYS = 1024
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
@@ -144,6 +148,40 @@ def _may_hold(extent: Extent, function: str, value: Any) -> bool:
         case "gt":
             return extent.high > value
     return extent.high >= value
+
+
+def by_constants(selection: Selection, constants: Mapping[str, pl.Series]) -> list[bool] | None:
+    """Which files pass the conditions that read only columns with one value a file, by name."""
+    values = {id: constants[name] for id, name in selection.columns.items() if name in constants}
+    predicate = values and conjunction(
+        part
+        for part in conjuncts(selection.predicate)
+        if all(column.id in values for column in columns_of(part)) and not expr.can_fail(part)
+    )
+    return expr.mask(predicate, pl.DataFrame(values)).to_list() if predicate else None
+
+
+def has_ranges(type: pa.DataType) -> bool:
+    """Whether keys of this type can rule out blocks. Statistics hide a float's NaN."""
+    if types.is_integer(type):
+        return types.fits_int64(type)
+    return domain(type) is not None and not (types.is_float(type) or types.is_boolean(type))
+
+
+def covering(keys: pl.Series) -> np.ndarray:
+    """Rows of a low and a high ordinal, between which lies every key that is not null."""
+    keys, dtype = keys.drop_nulls(), keys.dtype
+    if not len(keys):
+        return np.empty((0, 2), np.int64)
+    if dtype.is_integer() or dtype.is_temporal():
+        ranges = covering_ranges(keys.cast(pl.Int64).to_numpy())
+        if isinstance(dtype, pl.Datetime):
+            return ranges.astype(object) * _NANOSECONDS[dtype.time_unit]
+        return ranges
+    keys = keys.cast(pl.Binary) if dtype == pl.String else keys
+    if len(keys) > _MOST_LISTED_KEYS:
+        return np.array([[keys.min(), keys.max()]], object)
+    return np.array([[key, key] for key in keys.unique().sort()], object)
 
 
 def by_ranges(ranges: KeyRanges, extents: list[Extent]) -> Test:

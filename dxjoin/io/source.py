@@ -5,7 +5,7 @@ A partition is a Polars frame whose columns have the dtypes that `types.storage`
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast
 
 import numpy as np
 import polars as pl
@@ -18,10 +18,17 @@ from dxjoin.kernels.rows import Rows
 TaskMap = Callable[[str, Callable[[Any], Any], Sequence[Any]], list[Any]]
 """Runs `function(item)` for each item as Dask tasks with the given name."""
 
+Meter = Callable[[int], object]
+"""Is told how many bytes were read, each time that some are."""
+
+
+def unmetered(size: int) -> None:
+    pass
+
 
 @dataclass(frozen=True)
 class KeyRanges:
-    """Sorted, disjoint, inclusive ranges that hold every wanted value of an integer column."""
+    """Sorted, disjoint, inclusive ranges that hold every wanted value, as `pruning.ordinal`s."""
 
     low: np.ndarray
     high: np.ndarray
@@ -59,15 +66,16 @@ class Split(Protocol):
         """The selected rows, a bounded batch at a time, with the column ids as names."""
 
 
-@runtime_checkable
 class LateSplit(Protocol):
-    def read_late(self, selection: Selection) -> Iterator[Rows]:
+    def read_late(self, selection: Selection, meter: Meter = unmetered) -> Iterator[Rows]:
         """Like `read`, but a column is decoded only when, and where, it is used."""
 
 
-def late_rows(split: Split, selection: Selection) -> Iterator[Rows]:
-    if isinstance(split, LateSplit):
-        return split.read_late(selection)
+def late_rows(split: Split, selection: Selection, meter: Meter = unmetered) -> Iterator[Rows]:
+    # Not isinstance, which takes a protocol's every attribute to answer.
+    if hasattr(split, "read_late"):
+        return cast(LateSplit, split).read_late(selection, meter)
+    meter(split.bytes)
     return map(Rows.of, split.read(selection))
 
 

@@ -16,7 +16,7 @@ from dxjoin.io import hive, partition, schemas
 from dxjoin.io.files import File
 from dxjoin.io.parquet.footer import loses_digits, open_file
 from dxjoin.io.parquet.late import Paging
-from dxjoin.io.source import Selection
+from dxjoin.io.source import Meter, Selection, unmetered
 from dxjoin.kernels.compute import where
 from dxjoin.kernels.frames import assemble, stack
 from dxjoin.kernels.rows import Rows
@@ -64,7 +64,8 @@ class ParquetSplit:
     def read(self, selection: Selection) -> Iterator[pl.DataFrame]:
         return (rows.frame(selection.columns) for rows in self.read_late(selection))
 
-    def read_late(self, selection: Selection) -> Iterator[Rows]:
+    def read_late(self, selection: Selection, meter: Meter = unmetered) -> Iterator[Rows]:
+        meter(self.bytes)
         names = selection.columns
         for pieces, paging in zip(self.batches, self.pagings, strict=True):
             if paging is None:
