@@ -1,9 +1,9 @@
 """What every task of a query is told, and what it reports."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from dxjoin.kernels.rows import Rows
 if TYPE_CHECKING:
     from dxjoin.exchange.stage import Dataset
 
+T = TypeVar("T")
 Batches = Iterator[Rows]
 QUERY = -1
 """Stands for a node id in counts that belong to the whole query."""
@@ -98,3 +99,9 @@ class Task:
     @property
     def budget(self) -> Budget:
         return self.settings.budget
+
+    def shared(self, key: tuple[Any, ...], build: Callable[[], T]) -> T:
+        """Build something once in this process for all of the stage's tasks."""
+        from dxjoin.exchange.store import STORE
+
+        return STORE.once(key[0], key[1:], build, self)

@@ -209,7 +209,7 @@ def test_a_stored_calibration_prices_joins(tmp_path):
     query = dx.scan(table).join(table, on="k").options(calibration_file=file)
     assert query.explain().facts["method"] == "broadcast"
     constants = {"stages": 0, "split_bytes": 0, "hashed_rows": 0, "missed_rows": 0, "held_bytes": 1}
-    shape = execution.runners.InProcess().shape
+    shape = exchange.runners.InProcess().shape
     file.write_text(json.dumps({"format": 1, "constants": {shape: constants}}))
     assert query.explain().facts["estimated_seconds"] == pytest.approx(800_000)
     file.write_text("{")
