@@ -3,51 +3,87 @@
 import os
 import posixpath
 import re
+import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from glob import has_magic
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import IO, Any
 
 from fsspec import AbstractFileSystem
-from fsspec.core import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
 
-from dxjoin.errors import DxjoinError, InputError, OptionError, suggest
+from dxjoin.errors import InputError
+from dxjoin.io import listing
+from dxjoin.io.places import at_once, explained, is_local, locate, url_of, without_query
+from dxjoin.io.table_formats import table_around
 
+__all__ = ["File", "Location", "explained", "locate", "url_of"]
+
+_PACKED = r"\.(gz|zip|bz2|xz|zst)"
+COMPRESSED_SUFFIX = re.compile(rf"{_PACKED}$", re.I)
 PARQUET_SUFFIX = re.compile(r"\.(parquet|parq|pq|pqt)$", re.I)
-CSV_SUFFIX = re.compile(r"\.(csv|tsv|tab|psv)(\.(gz|zip|bz2|xz))?$", re.I)
-COMPRESSED_SUFFIX = re.compile(r"\.(gz|zip|bz2|xz)$", re.I)
-_SUFFIXES = {"parquet": PARQUET_SUFFIX, "csv": CSV_SUFFIX}
+CSV_SUFFIX = re.compile(rf"\.(csv|tsv|tab|psv)({_PACKED})?$", re.I)
+_JSON_LINES_SUFFIX = re.compile(rf"\.(jsonl|ndjson)({_PACKED})?$", re.I)
+_JSON_SUFFIX = re.compile(rf"\.(json|jsonl|ndjson)({_PACKED})?$", re.I)
+_SUFFIXES = {"parquet": PARQUET_SUFFIX, "csv": CSV_SUFFIX, "jsonl": _JSON_SUFFIX}
 _HIVE_NAME = re.compile(r"/(part-|[0-9])[^./]*$")
-_MAYBE_TEXT = re.compile(r"(?!readme|licen[cs]e)[^.]*(.*\.(txt|dat|tbl|\d+))?(\.(gz|zip))?$", re.I)
-_STAMPS = ("size", "mtime", "ino", "ETag", "etag", "generation", "last_modified")
+_MAYBE_TEXT = re.compile(rf"(?!readme|licen[cs]e)[^.]*(.*\.(txt|dat|tbl|\d+))?({_PACKED})?$", re.I)
+_VERSIONS = ("ETag", "etag", "generation", "mtime", "last_modified")
+_END_BYTES = 2**13
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class File:
     fs: AbstractFileSystem
     path: str
     size: int
-    stamp: tuple[Any, ...]
+    stamp: tuple[Any, ...] | None
+    """Its size, and its ETag or time. None for a file that is never rewritten."""
     folders: tuple[str, ...] = ()
     """The folders between the input's root and the file, where Hive keeps partition values."""
+    etag: str | None = field(default=None, compare=False, kw_only=True)
+    listed: float = field(default_factory=time.time, compare=False, kw_only=True)
+    ends: int | None = field(default=None, compare=False, kw_only=True)
+    """A checksum of its first and last bytes, once it has been sent to another process."""
+
+    @classmethod
+    def of(
+        cls, fs: AbstractFileSystem, info: Mapping[str, Any], folders: tuple[str, ...] = ()
+    ) -> "File":
+        return cls(fs, info["name"], info["size"], _stamp(info), folders, etag=info.get("ETag"))
+
+    def __repr__(self) -> str:
+        return f"File({self.url!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.ends is None and self.stamp is not None and self.local:
+            with suppress(OSError):
+                object.__setattr__(self, "ends", self._ends())
+        return self.__dict__
 
     @property
     def local(self) -> bool:
-        return isinstance(self.fs, LocalFileSystem)
+        return is_local(self.fs)
 
     @property
     def url(self) -> str:
+        """For messages: it has no password and no signature."""
         return url_of(self.fs, self.path)
 
+    @property
+    def plain_path(self) -> str:
+        """The path as far as its suffix."""
+        return without_query(self.path)
+
     def open(self) -> IO[bytes]:
-        return open(self.path, "rb") if self.local else self.fs.open(self.path, "rb")
+        if self.local:
+            return open(self.path, "rb")
+        return self.fs.open(self.path, "rb", block_size=2**20)
 
     def check(self) -> None:
         """Raise unless this is still the file that was listed."""
         try:
-            same = _stamp(self._info()) == self.stamp
+            same = self.stamp is None or self._is_same()
         except FileNotFoundError:
             same = False
         if not same:
@@ -56,11 +92,22 @@ class File:
                 "cluster, every worker must see the same file at that path."
             )
 
-    def _info(self) -> Mapping[str, Any]:
+    def _is_same(self) -> bool:
         if not self.local:
-            return self.fs.info(self.path)
+            downloaded = hasattr(self.fs, "downloaded") and self.fs.downloaded(self.path)
+            return _stamp(downloaded or self.fs.info(self.path)) == self.stamp
         found = os.stat(self.path)  # It is asked for each column, and fsspec takes 5 times as long.
-        return {"size": found.st_size, "mtime": found.st_mtime, "ino": found.st_ino}
+        if (found.st_size, found.st_mtime) == self.stamp:
+            return True
+        # A worker may have its own copy, which was made at another time and not touched since.
+        untouched = max(found.st_mtime, found.st_ctime) < self.listed
+        return untouched and found.st_size == self.size and self._ends() == self.ends
+
+    def _ends(self) -> int:
+        with open(self.path, "rb") as stream:
+            head = stream.read(_END_BYTES)
+            stream.seek(max(self.size - _END_BYTES, 0))
+            return zlib.crc32(head + stream.read(_END_BYTES))
 
     @contextmanager
     def reading(self, format: str) -> Iterator[None]:
@@ -74,44 +121,6 @@ class File:
             self.check()
 
 
-@contextmanager
-def explained(error_type: type[DxjoinError], doing: str) -> Iterator[None]:
-    """Turns the many errors of file systems and decoders into one line."""
-    try:
-        yield
-    except (DxjoinError, MemoryError):
-        raise
-    except Exception as error:
-        cause = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-        raise error_type(f"{doing}: {cause.splitlines()[0].rstrip('.')}.") from error
-
-
-def locate(
-    path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None
-) -> tuple[AbstractFileSystem, str]:
-    """The file system of a path or URL, and the absolute path within it."""
-    text = os.fspath(path)
-    if not text:
-        raise OptionError("The path is empty. Give a file, a folder or a URL.")
-    if "://" not in text:
-        return LocalFileSystem(), os.path.abspath(os.path.expanduser(text))
-    with explained(OptionError, f"Cannot use {text.partition('://')[0]}:// URLs"):
-        # A cached listing would hide a file that changed.
-        fs, inner = url_to_fs(text, **{"use_listings_cache": False, **(storage_options or {})})
-    return fs, inner.rstrip("/")
-
-
-def url_of(fs: AbstractFileSystem, path: str) -> str:
-    return path if isinstance(fs, LocalFileSystem) else fs.unstrip_protocol(path)
-
-
-def is_marker(name: str) -> bool:
-    """Whether writers use this name for something other than data, as in _SUCCESS and .p0.crc."""
-    return (
-        name.startswith(".") or name.endswith("$folder$") or (name[:1] == "_" and "=" not in name)
-    )
-
-
 @dataclass(frozen=True)
 class Location:
     """Where a table is: files, folders and glob patterns."""
@@ -122,35 +131,54 @@ class Location:
     @property
     def name(self) -> str:
         """The stem of the file or folder."""
-        path = _before_pattern(*self.places[0]) if len(self.places) == 1 else self._shared_folder()
-        name = COMPRESSED_SUFFIX.sub("", posixpath.basename(path))
-        return posixpath.splitext(name)[0]
+        one = len(self.places) == 1
+        path = listing.before_pattern(*self.places[0]) if one else self._shared_folder()
+        name = COMPRESSED_SUFFIX.sub("", posixpath.basename(without_query(path)))
+        return posixpath.splitext(name.rpartition("@")[2] if "://" in path else name)[0]
 
-    def list(self) -> tuple[str, tuple[File, ...]]:
-        """The format and the data files, as they are now."""
-        files: list[File] = []
+    def list(self, again: bool = False) -> tuple[str, tuple[File, ...]]:
+        """The format and the data files, as they are now.
+
+        Unless it is listed `again`, the folders above are checked for a table's log.
+        """
         shared = self._shared_folder() if len(self.places) > 1 else None
-        for fs, path in self.places:
+        matches = at_once(self.places[0][0], lambda place: _matches(*place), self.places)
+        if not again:
+            self._refuse_tables(matches)
+        files: list[File] = []
+        for (fs, path), own in zip(self.places, matches, strict=True):
             with explained(InputError, f"Cannot read {url_of(fs, path)}"):
-                files += self._expand(fs, path, shared)
+                files += self._expand(fs, path, own, shared)
         return self.format or _one_format(files), tuple(files)
 
     def _shared_folder(self) -> str:
-        return posixpath.commonpath(
-            [posixpath.dirname("/" + p.lstrip("/")) for _, p in self.places]
-        )
+        paths = ("/" + without_query(path).lstrip("/") for _, path in self.places)
+        return posixpath.commonpath([posixpath.dirname(path) for path in paths])
 
-    def _expand(self, fs: AbstractFileSystem, path: str, root: str | None) -> Sequence[File]:
-        try:
-            matches, named = [fs.info(path) | {"name": path}], True
-        except FileNotFoundError:
-            matches, named = _glob(fs, path), False
-        depth = len((root or _before_pattern(fs, path, named)).rstrip("/").lstrip("/").split("/"))
-        depth -= root == "/"
-        found = {info["name"]: info for match in matches for info in _walk(fs, match)}
+    def _refuse_tables(self, matches: Sequence[Sequence[listing.Info]]) -> None:
+        folders: dict[AbstractFileSystem, set[str]] = {}
+        for (fs, _), own in zip(self.places, matches, strict=True):
+            folders.setdefault(fs, set()).update(
+                info["name"]
+                if is_local(fs) and (info["type"] == "directory" or info.get("islink"))
+                else posixpath.dirname(info["name"])
+                for info in own
+            )
+        for fs, own_folders in folders.items():
+            with explained(InputError, f"Cannot read {url_of(*self.places[0])}"):
+                if table := table_around(fs, own_folders):
+                    raise table.unreadable(url_of(*self.places[0]))
+
+    def _expand(
+        self, fs: AbstractFileSystem, path: str, matches: Sequence[listing.Info], root: str | None
+    ) -> Sequence[File]:
+        named = matches[0]["name"] == path
+        depth = len(_names(root or (path if named else listing.before_pattern(fs, path))))
+        listed = at_once(fs, lambda match: listing.visible(fs, match), matches)
+        found = {info["name"]: info for own in listed for info in own}
         files = [
-            File(fs, name, info["size"], _stamp(info), tuple(name.lstrip("/").split("/")[depth:-1]))
-            for name, info in sorted(found.items(), key=lambda item: _natural(item[0]))
+            File.of(fs, found[name], tuple(_names(name)[depth:-1]))
+            for name in sorted(found, key=natural)
         ]
         if named and matches[0]["type"] != "directory":
             if matches[0]["type"] != "file":
@@ -158,93 +186,75 @@ class Location:
             return files
         if data := _data_files(files, self.format) or (not named and not self.format and files):
             return data
-        raise InputError(f"{url_of(fs, path)} holds no {self.format or 'Parquet or CSV'} files.")
+        wanted = f"{self.format} files" if self.format else "Parquet or CSV files, or JSON lines"
+        raise InputError(f"{url_of(fs, path)} holds no {wanted}.")
 
 
-def _before_pattern(fs: AbstractFileSystem, path: str, named: bool = False) -> str:
-    while not named and has_magic(path) and not fs.exists(path):
-        path = posixpath.dirname(path)
-    return path
+def _matches(fs: AbstractFileSystem, path: str) -> list[listing.Info]:
+    with explained(InputError, f"Cannot read {url_of(fs, path)}"):
+        if info := listing.named(fs, path):
+            return [info]
+        if listing.is_pattern(path):
+            return listing.glob(fs, path)
+        raise listing.missing(fs, path)
 
 
-def _glob(fs: AbstractFileSystem, pattern: str) -> list[dict[str, Any]]:
-    if not has_magic(pattern):
-        folder, name = posixpath.split(pattern)
-        beside = fs.ls(folder, detail=False) if folder and fs.isdir(folder) else []
-        names = [posixpath.basename(path) for path in beside]
-        hint = suggest(name, [name for name in names if not is_marker(name)])
-        hint = hint if hint.endswith("?") else "Check the path."
-        raise InputError(f"{url_of(fs, pattern)} does not exist. {hint}")
-    root = _before_pattern(fs, pattern)
-    escaped = re.sub(r"[*?[]", r"[\g<0>]", root) + pattern[len(root) :]
-    matches = [
-        info
-        for name, info in fs.glob(escaped, detail=True).items()
-        if not any(map(is_marker, name[len(root) :].split("/")))
-    ]
-    if not matches:
-        raise InputError(f"No files match {url_of(fs, pattern)}. Check the pattern.")
-    return matches
-
-
-def _walk(fs: AbstractFileSystem, info: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    if info.get("islink"):
-        info = fs.info(info["name"])
-    if info["type"] != "directory":
-        yield info
-        return
-    folder = info["name"].rstrip("/")
-    for entry in fs.ls(folder, detail=True):
-        name = posixpath.basename(entry["name"].rstrip("/"))
-        if name in ("_delta_log", ".hoodie"):
-            raise InputError(
-                f"{url_of(fs, folder)} is a Delta or Hudi table, so its files include deleted "
-                "rows. Read it with that format's library, and pass the frame."
-            )
-        if not is_marker(name) and entry["name"].rstrip("/") != folder:
-            yield from _walk(fs, entry)
+def _names(path: str) -> list[str]:
+    return [name for name in without_query(path).split("/") if name]
 
 
 def _data_files(files: Sequence[File], format: str | None) -> list[File]:
     """Those of a folder's files that hold the table, rather than notes or backups."""
-    named = {kind: suffix for kind, suffix in _SUFFIXES.items() if format in (None, kind)}
-
-    def is_named(file: File) -> bool:
-        return any(suffix.search(file.path) for suffix in named.values())
-
-    if any(map(is_named, files)):
-        return [file for file in files if is_named(file) or _HIVE_NAME.search(file.path)]
-    others = [file for file in files if not any(x.search(file.path) for x in _SUFFIXES.values())]
-    parquet = [] if format == "csv" else [file for file in others if _format(file) == "parquet"]
+    tables = [_SUFFIXES[format]] if format else [PARQUET_SUFFIX, CSV_SUFFIX]
+    if named := _named(files, tables):
+        return named
+    others = [x for x in files if not any(s.search(x.plain_path) for s in _SUFFIXES.values())]
+    parquet = [x for x in others if format in (None, "parquet") and _format(x) == "parquet"]
     if parquet or format == "parquet":
         # A damaged file must fail the read, not be left out.
         found = set(parquet)
         return [file for file in others if file in found or _HIVE_NAME.search(file.path)]
-    return [file for file in others if _MAYBE_TEXT.match(posixpath.basename(file.path))]
+    texts = [file for file in others if _MAYBE_TEXT.match(posixpath.basename(file.plain_path))]
+    # A .json file beside other data is more often a note about it than a part of it.
+    if not format and (not texts or _named(files, [_JSON_LINES_SUFFIX])):
+        return _named(files, [_JSON_LINES_SUFFIX]) or _named(files, [_JSON_SUFFIX])
+    return texts
+
+
+def _named(files: Sequence[File], suffixes: Sequence[re.Pattern[str]]) -> list[File]:
+    """The files with these suffixes, if there are any, and those that Hive leaves without one."""
+    fits = [any(suffix.search(file.plain_path) for suffix in suffixes) for file in files]
+    pairs = zip(files, fits, strict=True) if any(fits) else ()
+    return [file for file, fit in pairs if fit or _HIVE_NAME.search(file.plain_path)]
 
 
 def _format(file: File) -> str | None:
     for format, suffix in _SUFFIXES.items():
-        if suffix.search(file.path):
+        if suffix.search(file.plain_path):
             return format
     with explained(InputError, f"Cannot read {file.url}"):
         return "parquet" if file.size and file.fs.cat_file(file.path, 0, 4) == b"PAR1" else None
 
 
 def _one_format(files: Sequence[File]) -> str:
-    examples = {_format(file): file for file in files}
-    if "parquet" in examples and "csv" in examples:
+    formats = zip(at_once(files[0].fs, _format, files), files, strict=True)
+    examples = {format: file for format, file in formats if format}
+    if len(examples) > 1:
+        spelled = {"parquet": "Parquet", "csv": "CSV", "jsonl": "JSON lines"}
+        one, other = [format for format in spelled if format in examples][:2]
         raise InputError(
-            f"{examples['parquet'].url} is Parquet but {examples['csv'].url} is CSV. "
-            "Choose with format='parquet' or format='csv', or use a pattern such as *.parquet."
+            f"{examples[one].url} is {spelled[one]} but {examples[other].url} is {spelled[other]}. "
+            f"Choose with format={one!r} or format={other!r}, or use a pattern such as *.{one}."
         )
-    return "parquet" if "parquet" in examples else "csv"
+    return next(iter(examples), "csv")
 
 
 def _stamp(info: Mapping[str, Any]) -> tuple[Any, ...]:
-    return tuple(info.get(key) for key in _STAMPS)
+    version = next((info[key] for key in _VERSIONS if info.get(key) is not None), None)
+    # A store may quote an ETag in one answer and not in another.
+    return info["size"], version.strip('"') if isinstance(version, str) else version
 
 
-def _natural(path: str) -> list[Any]:
+def natural(path: str) -> list[Any]:
     """A sort key that puts part.2 before part.10."""
     return [(int(s), s) if i % 2 else s for i, s in enumerate(re.split(r"([0-9]+)", path))]

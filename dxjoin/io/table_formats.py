@@ -1,0 +1,90 @@
+"""Recognises the tables that keep a log of their live files, and so must not be taken as files."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
+
+from fsspec import AbstractFileSystem
+
+from dxjoin.errors import InputError, OutputError
+from dxjoin.io.places import at_once, is_bucket, is_local, is_web, slashed, url_of
+
+_LOGS = {
+    "_delta_log": "Delta",
+    "metadata": "Iceberg",
+    ".hoodie": "Hudi",
+    "_spark_metadata": "Spark streaming",
+}
+_ICEBERG_METADATA = re.compile(r"(v?\d+|\d+-.*|[0-9a-f-]{32,})(\.gz)?\.metadata\.json(\.gz)?")
+_MOST_PROBED_PARTITIONS = 8
+
+
+@dataclass(frozen=True)
+class LoggedTable:
+    format: str
+    url: str
+
+    def unreadable(self, url: str) -> InputError:
+        if self.format in ("Delta", "Iceberg"):
+            fix = f"Scan {self.url} on its own, and filter it."
+        else:
+            fix = "Read it with its own library, and pass the frame."
+        return InputError(
+            f"Cannot read {url} as plain files: {self._named}, so they may include rows that "
+            f"are deleted or not committed. {fix}"
+        )
+
+    def unwritable(self, url: str) -> OutputError:
+        return OutputError(
+            f"Cannot write {url}: {self._named}, which only its own library may change. "
+            "Choose another path."
+        )
+
+    @property
+    def _named(self) -> str:
+        return f"{self.url} is {'an' if self.format == 'Iceberg' else 'a'} {self.format} table"
+
+
+def table_among(fs: AbstractFileSystem, paths: Iterable[str]) -> LoggedTable | None:
+    """A table whose log is one of these listed paths, or holds one."""
+    for path in paths:
+        if "_delta_log" in path or "metadata" in path or ".hoodie" in path:
+            names = path.split("/")
+            for depth, name in enumerate(names):
+                inside = "/".join(names[depth + 1 :])
+                if name in _LOGS and (name != "metadata" or _ICEBERG_METADATA.fullmatch(inside)):
+                    return LoggedTable(_LOGS[name], url_of(fs, "/".join(names[:depth])))
+    return None
+
+
+def table_around(fs: AbstractFileSystem, folders: Iterable[str]) -> LoggedTable | None:
+    """A table whose root is one of these folders, or is above one, also through links."""
+    starts = {folder for folder in folders if not is_web(folder)}
+    if is_local(fs):
+        starts |= {slashed(os.path.realpath(folder)) for folder in starts}
+    roots: set[str] = set()
+    for folder in starts:
+        while folder and folder not in roots:
+            roots.add(folder)
+            folder = posixpath.dirname(folder)
+    # Each probe of a server is a request, and Hive partitions are hardly ever roots.
+    partitions = sorted(root for root in roots if "=" in posixpath.basename(root))
+    if not is_local(fs):
+        roots -= {*partitions[_MOST_PROBED_PARTITIONS:]}
+    logs = at_once(fs, lambda pair: _log(fs, *pair), product(sorted(roots), _LOGS))
+    return table_among(fs, (path for log in logs for path in log))
+
+
+def _log(fs: AbstractFileSystem, root: str, name: str) -> list[str]:
+    """The log's folder and files, if there is one. What may not be listed is none."""
+    folder = posixpath.join(root, name)
+    with suppress(OSError):
+        if is_bucket(fs):
+            return fs.find(root, prefix=f"{name}/")
+        if os.path.isdir(folder) if is_local(fs) else fs.isdir(folder):
+            return fs.ls(folder, detail=False) if name == "metadata" else [folder]
+    return []
