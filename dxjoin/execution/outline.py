@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dxjoin.errors import QueryError
-from dxjoin.plan.logical import Join, JoinGraph, Node, Shared
+from dxjoin.plan.logical import AsOfJoin, Join, JoinGraph, Node, Shared
 from dxjoin.plan.traverse import children, walk
 
 _MOST_LEVELS = 1500
@@ -29,5 +29,5 @@ class Outline:
                 f"The query is {depth} operators deep, and the limit is {_MOST_LEVELS}. "
                 "Write a part of it to Parquet first."
             )
-        joins = any(isinstance(node, Join | JoinGraph) for node in depths)
+        joins = any(isinstance(node, Join | AsOfJoin | JoinGraph) for node in depths)
         return cls(depth, max(len(node.columns) for node in depths), explained or joins)

@@ -4,11 +4,16 @@ A column id is produced by one node only, so a plan that is used twice in a quer
 with `fresh`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
 
 from dxjoin.expr.tree import AggregateCall, Column, Expr
 from dxjoin.io.source import Source
+from dxjoin.plan.window_calls import WindowCall
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,12 +82,52 @@ class Join:
     keys: tuple[Key, ...] = ()
     method: object = None
     mark: Column | None = None
+    totals: tuple[tuple[Column, AggregateCall], ...] = ()
+    """With these, a left row comes out with counts and sums over its partners in place of their
+    columns, perhaps in several parts. Only the planner sets them, after the rewrites."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
+        if self.totals:
+            return self.left.columns + tuple(column for column, _ in self.totals)
         if self.how in ("semi", "anti", "mark"):
             return self.left.columns + ((self.mark,) if self.mark else ())
         return self.left.columns + self.right.columns
+
+
+@dataclass(frozen=True)
+class Nearest:
+    """Which right row an as-of join picks. The two columns are stored alike."""
+
+    left: Column
+    right: Column
+    direction: str = "backward"
+    """backward (right <= left), forward (right >= left) or nearest."""
+    strict: bool = False
+    """Whether an equal value does not match."""
+    tolerance: int | float | None = None
+    """The greatest distance, in the units in which the columns are stored."""
+
+
+@dataclass(frozen=True, eq=False)
+class AsOfJoin:
+    """Pairs each left row with the nearest of the right rows that have its keys.
+
+    Among tied right rows their order decides. `condition` is tested on that one pair afterwards.
+    `how` is inner, left, right, full, semi or anti.
+    """
+
+    left: "Node"
+    right: "Node"
+    how: str
+    nearest: Nearest
+    keys: tuple[Key, ...] = ()
+    condition: Expr | None = None
+    method: object = None
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.left.columns + (() if self.how in ("semi", "anti") else self.right.columns)
 
 
 @dataclass(frozen=True)
@@ -132,7 +177,7 @@ class SortKey:
 
 @dataclass(frozen=True, eq=False)
 class Sort:
-    """The order survives a Filter, Project or Limit above it, and nothing else."""
+    """The order survives the nodes above it for which `keeps_order` holds, and no others."""
 
     child: "Node"
     keys: tuple[SortKey, ...]
@@ -153,6 +198,53 @@ class Limit:
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return self.child.columns
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """Hive's PTF. Each row, with values computed from the rows of its partition, in this order.
+
+    With neither keys nor an order, the rows are taken as they come. `top` is a hint: all the calls
+    are ranks, and a filter above keeps only rows whose column is at most this number.
+    """
+
+    child: "Node"
+    keys: tuple[Column, ...]
+    order: tuple[SortKey, ...]
+    calls: tuple[tuple[Column, WindowCall], ...]
+    top: tuple[Column, int] | None = None
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.child.columns + tuple(column for column, _ in self.calls)
+
+
+@dataclass(frozen=True, eq=False)
+class Unnest:
+    """Each row once for each element of its longest list. Shorter lists give nulls.
+
+    `lists` pairs each column of elements with the child's column that has them.
+    """
+
+    child: "Node"
+    lists: tuple[tuple[Column, Column], ...]
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return self.child.columns + tuple(column for column, _ in self.lists)
+
+
+@dataclass(frozen=True, eq=False)
+class MapBatches:
+    """The user's function, on each batch of the child. It may return any number of rows.
+
+    `inputs` pairs the child's columns with the names that the function sees. `columns` are all new.
+    """
+
+    child: "Node"
+    function: Callable[[pa.RecordBatch], Any]
+    inputs: tuple[tuple[Column, str], ...]
+    columns: tuple[Column, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,5 +285,26 @@ class Checked:
 
 
 Node = (
-    Scan | Filter | Project | Join | JoinGraph | Aggregate | Sort | Limit | Union | Shared | Checked
+    Scan
+    | Filter
+    | Project
+    | Join
+    | AsOfJoin
+    | JoinGraph
+    | Aggregate
+    | Sort
+    | Limit
+    | Window
+    | Unnest
+    | MapBatches
+    | Union
+    | Shared
+    | Checked
 )
+
+
+def keeps_order(node: Node) -> bool:
+    """Whether its rows come out in the order of its child's."""
+    if isinstance(node, Window):
+        return not (node.keys or node.order)
+    return isinstance(node, Filter | Project | Limit | Unnest | MapBatches)

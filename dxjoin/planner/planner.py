@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from dxjoin.cost.model import Model
-from dxjoin.cost.profile import Profile, stacked
+from dxjoin.cost.profile import Profile, joined, stacked
 from dxjoin.errors import OptionError, suggest
 from dxjoin.expr.tree import Column, columns_of, conjuncts
 from dxjoin.options import Options
@@ -19,6 +19,8 @@ from dxjoin.planner.rewrites.aggregate_early import aggregate_early
 
 _MULTIPLYING = 2
 """Aggregate below joins that give this many times the rows that they are given."""
+_ELEMENTS = 4
+"""Taken to be in a list."""
 
 
 class Measurer(Protocol):
@@ -112,6 +114,11 @@ class Planner:
                 return self._operator(node, (child,), profile.derived(rows, rows, profile.unique))
             case logical.Aggregate():
                 return self._aggregate(node, order)
+            case logical.Window() | logical.Unnest() | logical.MapBatches():
+                child = self._plan(node.child)
+                below = self._of(child)
+                rows = below.rows * (_ELEMENTS if isinstance(node, logical.Unnest) else 1)
+                return self._operator(node, (child,), joined([below], rows, node.columns))
 
     def _aggregate(self, node: logical.Aggregate, order: tuple[SortKey, ...]) -> physical.Node:
         child = self._plan(node.child)
@@ -209,7 +216,7 @@ class Planner:
                     self._keys += [(key.left, key.right) for key in node.keys]
                 case logical.JoinGraph():
                     self._keys += [cls.columns for cls in node.classes]
-                case logical.Aggregate():
+                case logical.Aggregate() | logical.Window():
                     self.wanted.update(node.keys)
                 case logical.Filter():
                     self.wanted.update(columns_of(node.predicate))

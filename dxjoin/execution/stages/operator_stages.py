@@ -1,5 +1,6 @@
 """The stream of each node that is not a join. Larger ones have a file of their own."""
 
+from dataclasses import replace
 from typing import Protocol
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from dxjoin.execution.stages.stream import FromParts, Stream
 from dxjoin.expr.tree import Column, ids_of
 from dxjoin.operators import steps
 from dxjoin.operators.endings import Collect
+from dxjoin.operators.map_batches import MapBatches
 from dxjoin.plan import logical
 from dxjoin.plan.physical import Node, Operator
 
@@ -61,6 +63,9 @@ class OperatorStages:
                 return self._sorter.limited(
                     self._results.stream(child), own.count, own.offset, node.label
                 )
+            case logical.MapBatches():
+                step = MapBatches(own.function, own.inputs, own.columns)
+                return replace(self._results.stream(child), bucketing=None).then(step)
             case logical.Union():
                 return self._union(node)
             case logical.Shared():

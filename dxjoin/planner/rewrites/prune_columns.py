@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dxjoin.expr.tree import Column, Expr, columns_of
+from dxjoin.expr.tree import Column, columns_of
 from dxjoin.plan.building import select
 from dxjoin.plan.logical import (
     Aggregate,
     Checked,
-    Filter,
     Join,
     JoinGraph,
+    MapBatches,
     Node,
     Project,
     Scan,
-    Sort,
     Union,
+    Window,
 )
-from dxjoin.plan.traverse import Recursion, children, settled, unwind, with_children
+from dxjoin.plan.traverse import Recursion, children, expressions, settled, unwind, with_children
 
 
 def prune_columns(node: Node) -> Node:
@@ -27,13 +27,19 @@ def prune_columns(node: Node) -> Node:
 def _prune(node: Node, columns: Sequence[Column]) -> Recursion[Node]:
     """The node with exactly these columns."""
     wanted = set(columns)
-    while isinstance(node, Join) and node.how == "mark" and node.mark not in wanted:
-        node = node.left
+    while _adds_nothing(node, wanted):
+        node = children(node)[0]
     narrowed = _narrow(node, wanted)
     inputs = []
     for child, needed in zip(children(node), _needs(node, narrowed, wanted), strict=True):
         inputs.append((yield _prune(child, needed)))
     return settled(select(with_children(narrowed, inputs), columns))
+
+
+def _adds_nothing(node: Node, wanted: set[Column]) -> bool:
+    if isinstance(node, Window):
+        return not any(column in wanted for column, _ in node.calls)
+    return isinstance(node, Join) and node.how == "mark" and node.mark not in wanted
 
 
 def _narrow(node: Node, wanted: set[Column]) -> Node:
@@ -47,6 +53,8 @@ def _narrow(node: Node, wanted: set[Column]) -> Node:
         case Aggregate():
             kept = tuple(pair for pair in node.aggregates if pair[0] in wanted)
             return replace(node, aggregates=kept if kept or node.keys else node.aggregates[:1])
+        case Window():
+            return replace(node, calls=tuple(pair for pair in node.calls if pair[0] in wanted))
         case JoinGraph() | Union():
             return replace(node, columns=tuple(c for c in node.columns if c in wanted))
     return node
@@ -60,24 +68,7 @@ def _needs(node: Node, narrowed: Node, wanted: set[Column]) -> list[Sequence[Col
             return [[child.columns[i] for i in kept] for child in node.inputs]
         case Checked():
             return [[c for c in node.columns if c in wanted], node.offenders.columns]
-    needed = set(columns_of(*_reads(narrowed)))
-    if not isinstance(node, Project | Aggregate):
+    needed = set(columns_of(*expressions(narrowed)))
+    if not isinstance(node, Project | Aggregate | MapBatches):
         needed |= wanted
     return [[column for column in child.columns if column in needed] for child in children(node)]
-
-
-def _reads(node: Node) -> list[Expr | None]:
-    match node:
-        case Filter():
-            return [node.predicate]
-        case Project():
-            return [expr for _, expr in node.exprs]
-        case Join():
-            return [node.condition, *(end for key in node.keys for end in (key.left, key.right))]
-        case JoinGraph():
-            return [*node.predicates, *(c for equal in node.classes for c in equal.columns)]
-        case Aggregate():
-            return [*node.keys, *(call.arg for _, call in node.aggregates)]
-        case Sort():
-            return [key.column for key in node.keys]
-    return []

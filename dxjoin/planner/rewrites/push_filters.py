@@ -11,6 +11,7 @@ from dxjoin.expr.tree import Expr, Literal, conjunction, conjuncts, substitute
 from dxjoin.plan.building import MAX_CALLS, count_calls, reads_only, split_fallible, where
 from dxjoin.plan.logical import (
     Aggregate,
+    AsOfJoin,
     Checked,
     Filter,
     Join,
@@ -21,6 +22,8 @@ from dxjoin.plan.logical import (
     Scan,
     Sort,
     Union,
+    Unnest,
+    Window,
 )
 from dxjoin.plan.traverse import Recursion, children, settled, transform, unwind, with_children
 from dxjoin.planner.rewrites.factor_ors import implied_filter
@@ -96,13 +99,15 @@ def _divide(node: Node, parts: list[Expr]) -> tuple[list[list[Expr]], list[Expr]
             return [parts, []], []
         case Project():
             return _inline(node, parts)
-        case Aggregate() if node.keys:
+        case Aggregate() | Window() if node.keys:
             keys = set(node.keys)
             on_keys = [part for part in parts if reads_only(part, keys)]
             return [on_keys], [part for part in parts if part not in on_keys]
         case Union():
             renames = (dict(zip(node.columns, side.columns, strict=True)) for side in node.inputs)
             return [[substitute(part, names) for part in parts] for names in renames], []
+        case Unnest() | AsOfJoin(how="inner" | "left" | "semi" | "anti"):
+            return _route(node, parts, _LEFT)
         case Join():
             return _route(node, parts, _FROM_ABOVE.get(node.how, _LEFT))
         case JoinGraph():
