@@ -136,14 +136,16 @@ class Location:
         name = COMPRESSED_SUFFIX.sub("", posixpath.basename(without_query(path)))
         return posixpath.splitext(name.rpartition("@")[2] if "://" in path else name)[0]
 
-    def list(self, again: bool = False) -> tuple[str, tuple[File, ...]]:
+    def list(self, probed: bool = False) -> tuple[str, tuple[File, ...]]:
         """The format and the data files, as they are now.
 
-        Unless it is listed `again`, the folders above are checked for a table's log.
+        Unless they have been `probed`, the folders above are checked for a table's log.
         """
+        if not self.places:
+            raise InputError("The list of files is empty. Give at least one.")
         shared = self._shared_folder() if len(self.places) > 1 else None
         matches = at_once(self.places[0][0], lambda place: _matches(*place), self.places)
-        if not again:
+        if not probed:
             self._refuse_tables(matches)
         files: list[File] = []
         for (fs, path), own in zip(self.places, matches, strict=True):

@@ -68,7 +68,7 @@ class _Opener:
 
     def _refresh(self, opened: tuple[File, ...], source: Source) -> Source:
         """The source again if its files have changed. A query built on it needs the same types."""
-        format, files = self.location.list(again=True)
+        format, files = self.location.list(probed=True)
         if files == opened:
             return source
         fresh = self._open(format, files)

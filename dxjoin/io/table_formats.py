@@ -44,6 +44,11 @@ class LoggedTable:
             "Choose another path."
         )
 
+    def is_at(self, fs: AbstractFileSystem, path: str) -> bool:
+        if is_local(fs):
+            return os.path.realpath(path) == os.path.realpath(self.url)
+        return url_of(fs, path) == self.url
+
     @property
     def _named(self) -> str:
         return f"{self.url} is {'an' if self.format == 'Iceberg' else 'a'} {self.format} table"
@@ -62,7 +67,7 @@ def table_among(fs: AbstractFileSystem, paths: Iterable[str]) -> LoggedTable | N
 
 
 def table_around(fs: AbstractFileSystem, folders: Iterable[str]) -> LoggedTable | None:
-    """A table whose root is one of these folders, or is above one, also through links."""
+    """The nearest table whose root is one of these folders or above one, also through links."""
     starts = {folder for folder in folders if not is_web(folder)}
     if is_local(fs):
         starts |= {slashed(os.path.realpath(folder)) for folder in starts}
@@ -75,7 +80,7 @@ def table_around(fs: AbstractFileSystem, folders: Iterable[str]) -> LoggedTable 
     partitions = sorted(root for root in roots if "=" in posixpath.basename(root))
     if not is_local(fs):
         roots -= {*partitions[_MOST_PROBED_PARTITIONS:]}
-    logs = at_once(fs, lambda pair: _log(fs, *pair), product(sorted(roots), _LOGS))
+    logs = at_once(fs, lambda pair: _log(fs, *pair), product(sorted(roots, reverse=True), _LOGS))
     return table_among(fs, (path for log in logs for path in log))
 
 

@@ -36,8 +36,8 @@ class CsvOptions:
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> "CsvOptions":
         known = [field.name for field in fields(cls)]
-        values = dict(given)
-        for option, value in given.items():
+        values = {option: value for option, value in given.items() if value is not None}
+        for option, value in values.items():
             if option not in known:
                 hint = suggest(option, [*known, "format", "name", "types", "storage_options"])
                 raise OptionError(f"There is no scan option {option!r}. {hint}")
