@@ -40,7 +40,10 @@ class WordIndex:
                 if (distinct := _hashed(words, self._slots, True, self.groups)) >= 0:
                     break
             self.distinct = distinct
-        self.unique = self.distinct == len(words)
+
+    @property
+    def unique(self) -> bool:
+        return bool(self.distinct == len(self.words))
 
     def find(self, words: np.ndarray) -> np.ndarray:
         groups = empty(len(words), np.int32)
@@ -64,14 +67,23 @@ class WordIndex:
         """Each position in `groups` with each row of its group, at most `limit` pairs at a time."""
         rows, starts = self._members
         spans = empty(2 * len(groups), np.uint32)
-        remaining, position = _spans(groups, starts, spans), 0
-        batches = -(-remaining // limit)
-        for batches_left in range(batches, 0, -1):
-            size = -(-remaining // batches_left)
-            positions, matches = empty(size, np.uint32), empty(size, np.uint32)
-            position = _expand(spans, rows, position, positions, matches)
-            remaining -= size
-            yield positions, matches
+        return pairs_in_spans(spans, rows, _spans(groups, starts, spans), limit)
+
+
+def pairs_in_spans(
+    spans: np.ndarray, rows: np.ndarray, count: int, limit: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each span's number with each of the rows in it: `count` pairs, in even batches.
+
+    `spans` has a start and a stop for each, and is used up.
+    """
+    position = 0
+    for batches_left in range(-(-count // limit), 0, -1):
+        size = -(-count // batches_left)
+        positions, matches = empty(size, np.uint32), empty(size, np.uint32)
+        position = _expand(spans, rows, position, positions, matches)
+        count -= size
+        yield positions, matches
 
 
 def _table(words: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Joins inside tasks: against a table that every worker has, or bucket against bucket."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -10,12 +11,13 @@ import polars as pl
 from dxjoin import types
 from dxjoin.exchange.chunks import Portion
 from dxjoin.exchange.stage import Names, Part, Stored
-from dxjoin.exchange.store import STORE
 from dxjoin.exchange.task import QUERY, Batches, Tally, Task
-from dxjoin.expr.tree import columns_of, ids_of
-from dxjoin.kernels.frames import weight
+from dxjoin.expr.tree import ids_of
+from dxjoin.kernels.frames import rebatch, weight
 from dxjoin.kernels.join import JoinSpec, SideSpec, Table
 from dxjoin.kernels.keys import KeyColumns
+from dxjoin.kernels.nearest import NearestSpec
+from dxjoin.kernels.rows import Rows
 from dxjoin.plan.physical import HashJoin, Side, other, preserves
 
 _INDEX_BYTES_PER_ROW = 32
@@ -31,6 +33,10 @@ class Joining:
 
     @classmethod
     def of(cls, join: HashJoin, build: Side) -> "Joining":
+        nearest = None
+        if on := join.nearest:
+            assert build == "right"
+            nearest = NearestSpec(on.right, on.left, on.direction, on.strict, on.tolerance)
         spec = JoinSpec(
             _side(join, build),
             _side(join, other(build)),
@@ -38,6 +44,7 @@ class Joining:
             join.condition,
             join.mark.id if join.mark else None,
             frozenset(column.id for column in join.columns),
+            nearest,
         )
         return cls(spec, join.id, build)
 
@@ -47,7 +54,7 @@ class Joining:
     def narrowed(self, needed: Names) -> "Joining":
         """The join with only the columns that it takes to give these."""
         spec = self.spec
-        used = needed | {column.id for column in columns_of(spec.condition)}
+        used = needed.union(ids_of(spec.compared))
         build, probe = (
             replace(
                 side,
@@ -59,6 +66,14 @@ class Joining:
 
     def reads(self, needed: Names) -> Names:
         return frozenset(self.narrowed(needed).spec.probe.dtypes)
+
+    def gathered(self, batches: Batches, task: Task) -> Batches:
+        """Long batches, for a join that goes through its whole build side for each."""
+        spec = self.spec
+        if not (spec.totals or (spec.search and spec.build.alone and not spec.pairs)):
+            return batches
+        frames = (rows.frame(spec.probe.dtypes) for rows in batches)
+        return (Rows.of(frame.rechunk()) for frame in rebatch(frames, task.budget.batch // 4))
 
     def count_matches(self, side: Side, matched: np.ndarray, task: Task) -> None:
         if task.settings.analyze:
@@ -78,16 +93,16 @@ class Joining:
         time, and the probe side is read again for each. `counts` says for which of the build and
         the probe side this task reports the matched rows.
         """
-        spec = self.spec
+        spec, analyze = self.spec, task.settings.analyze
         flags: list[np.ndarray] = []
         whole = True
-        for frames, last in _tables(build, memory):
+        for frames, last in _tables(build, math.inf if spec.nearest else memory):
             table, whole = Table(spec, frames), whole and last
             frames.clear()
-            tracked = spec.build.alone or task.settings.analyze
+            tracked = spec.build.alone or analyze
             seen = np.zeros(table.rows.height, np.bool_) if tracked else None
-            for number, rows in enumerate(probe()):
-                matched = yield from table.probe(rows, task.budget.batch, seen, whole)
+            for number, rows in enumerate(self.gathered(probe(), task)):
+                matched = yield from table.probe(rows, task.budget.batch, seen, analyze, whole)
                 if not whole:
                     flags[number : number + 1] = [
                         np.packbits(matched) | (flags[number] if number < len(flags) else 0)
@@ -116,18 +131,19 @@ class Probe:
 
     def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
         joining = self.joining.narrowed(needed)
-        seen = None
+        seen, analyze = None, task.settings.analyze
+        batches = joining.gathered(batches, task)
         # Read first: while one thread builds the table, the others do their own reading.
         first = list(itertools.islice(batches, 1))
         if not first and task.index:
             return
-        table = STORE.once(
-            self.dataset, (joining.node, needed), lambda: self._table(joining.spec, task), task
+        table = task.shared(
+            (self.dataset, joining.node, needed), lambda: self._table(joining.spec, task)
         )
-        if task.settings.analyze:
+        if analyze:
             seen = np.zeros(table.rows.height, np.bool_)
         while first or (first := list(itertools.islice(batches, 1))):
-            matched = yield from table.probe(first.pop(), task.budget.batch, seen)
+            matched = yield from table.probe(first.pop(), task.budget.batch, seen, analyze)
             joining.count_matches(other(joining.build), matched, task)
         if seen is not None:
             task.tally.add(joining.node, f"matched {joining.build}", np.packbits(seen))
@@ -150,11 +166,14 @@ class JoinBuckets:
     build: Stored
     probe: Stored
     counts: tuple[bool, bool] = (True, True)
+    more: tuple[Stored, ...] = ()
+    """Further rows of the build side."""
 
     def batches(self, task: Task, needed: Names) -> Batches:
         joining = self.joining.narrowed(needed)
+        names = list(joining.spec.build.dtypes)
         return joining.run(
-            self.build.frames(task, list(joining.spec.build.dtypes)),
+            (frame for part in (self.build, *self.more) for frame in part.frames(task, names)),
             lambda: self.probe.batches(task, frozenset(joining.spec.probe.dtypes)),
             task,
             task.budget.task / 2,
@@ -190,7 +209,8 @@ def _side(join: HashJoin, side: Side) -> SideSpec:
     keys = key_columns(join, side)
     if side == "left" and join.how in ("semi", "mark"):
         return SideSpec(keys, dtypes, "matched" if join.how == "semi" else "marked")
-    return SideSpec(keys, dtypes, "unmatched" if preserves(join.how, side) else None)
+    totals = join.totals if side == "right" else ()
+    return SideSpec(keys, dtypes, "unmatched" if preserves(join.how, side) else None, totals)
 
 
 def _tables(

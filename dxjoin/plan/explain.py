@@ -196,8 +196,15 @@ class Explainer:
                 facts = _phases(node, counts)
                 notes = [f"{phase}: {choice}" for phase, choice in facts.items()]
             case logical.Sort():
-                detail = ", ".join(k.column.name + " desc" * k.descending for k in own.keys)
+                detail = _order(own.keys)
                 notes = ["the aggregate below gives this order"] * ("served" in counts)
+            case logical.Window():
+                detail = ", ".join(str(call) for _, call in own.calls)
+                detail += f" by {', '.join(key.name for key in own.keys)}" if own.keys else ""
+                detail += f" ordered by {_order(own.order)}" if own.order else ""
+                notes = _window_notes(own, counts)
+            case logical.Unnest():
+                detail = ", ".join(whole.name for _, whole in own.lists)
             case logical.Limit():
                 detail = f"{'all' if own.count is None else own.count}"
                 detail += f" after {own.offset}" if own.offset else ""
@@ -211,6 +218,21 @@ def _skipped(plan: Plan) -> int:
     """Rows of an unfiltered scan that were not read, because no key could match them."""
     scan = plan.children[0] if plan.op == "reduce" else plan
     return 0 if scan.facts.get("filtered") else int(scan.facts.get("rows_skipped", 0))
+
+
+def _order(keys: tuple[logical.SortKey, ...]) -> str:
+    return ", ".join(key.column.name + " desc" * key.descending for key in keys)
+
+
+def _window_notes(window: logical.Window, counts: Mapping[str, Any]) -> list[str]:
+    notes = []
+    if window.top:
+        notes.append(f"only the first {window.top[1]} rows of each partition are sorted")
+    if counts.get("sheets"):
+        notes.append(f"sorted across {counts['sheets']} tasks")
+    if "exchange skipped" in counts:
+        notes.append("the rows were in buckets of the keys already")
+    return notes
 
 
 def _call(call: AggregateCall) -> str:

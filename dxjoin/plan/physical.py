@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from dxjoin.expr.tree import Column, Expr
+from dxjoin.expr.tree import AggregateCall, Column, Expr
 from dxjoin.plan import logical
-from dxjoin.plan.logical import Key, KeyClass, SortKey
+from dxjoin.plan.logical import Key, KeyClass, Nearest, SortKey
 
 Side = Literal["left", "right"]
+Totals = tuple[tuple[Column, AggregateCall], ...]
 
 _ids = itertools.count()
 
@@ -45,6 +46,8 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class HashJoin(_Node):
+    """Keys are found by their hash. Within a key, sorting answers inequalities and `nearest`."""
+
     left: "Node"
     right: "Node"
     how: str
@@ -54,6 +57,10 @@ class HashJoin(_Node):
     choice: Choice
     seconds: float
     """Estimated, for this join alone."""
+    nearest: Nearest | None = None
+    totals: Totals = ()
+    sent_bytes: float = 0
+    """Estimated, between all workers."""
 
     def input(self, side: Side) -> "Node":
         return self.left if side == "left" else self.right
@@ -86,6 +93,8 @@ class Problem:
     how: str = "inner"
     mark: Column | None = None
     method: Any = None
+    nearest: Nearest | None = None
+    totals: Totals = ()
 
 
 @dataclass(frozen=True, eq=False)

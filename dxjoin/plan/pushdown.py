@@ -18,7 +18,9 @@ def columns_below(node: Node) -> list[tuple[Node, Mapping[Column, Column]]]:
             return [(node.inputs[0], {column: column for column in node.columns})]
         case logical.Project():
             return [(node.inputs[0], {c: e for c, e in own.exprs if isinstance(e, Column)})]
-        case logical.Aggregate():
+        case logical.Unnest():
+            return [(node.inputs[0], {column: column for column in node.inputs[0].columns})]
+        case logical.Aggregate() | logical.Window():
             return [(node.inputs[0], {key: key for key in own.keys})]
         case logical.Union():
             return [(i, dict(zip(own.columns, i.columns, strict=True))) for i in node.inputs]
@@ -27,12 +29,13 @@ def columns_below(node: Node) -> list[tuple[Node, Mapping[Column, Column]]]:
 
 def _through_joins(region: Region) -> list[tuple[Node, Mapping[Column, Column]]]:
     problem = region.problem
-    if problem.how == "full":
+    how = problem.how
+    if problem.nearest:  # Without some right rows, others would be the nearest.
+        how = "full" if how in ("right", "full") else "left"
+    if how == "full":
         return []
     # A column of the side that an outer join pads with nulls says nothing about either input.
-    kept = {"inner": problem.inputs, "right": problem.inputs[1:]}.get(
-        problem.how, problem.inputs[:1]
-    )
+    kept = {"inner": problem.inputs, "right": problem.inputs[1:]}.get(how, problem.inputs[:1])
     trusted = {column for node in kept for column in node.columns}
     below: list[tuple[Node, Mapping[Column, Column]]] = []
     for node in problem.inputs:

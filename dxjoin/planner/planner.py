@@ -14,6 +14,7 @@ from dxjoin.plan.logical import KeyClass, SortKey
 from dxjoin.plan.physical import Operator, Problem, Region
 from dxjoin.plan.traverse import children, walk
 from dxjoin.planner.ordering import named_tables
+from dxjoin.planner.problems import bounded_columns, problem_of
 from dxjoin.planner.region import RegionPlanner
 from dxjoin.planner.rewrites.aggregate_early import aggregate_early
 
@@ -71,8 +72,8 @@ class Planner:
         match node:
             case logical.Scan():
                 return self._operator(node, (), self._scans[node])
-            case logical.Join() | logical.JoinGraph():
-                return self.solve(self._problem(node))
+            case logical.Join() | logical.AsOfJoin() | logical.JoinGraph():
+                return self.solve(problem_of(node, tuple(map(self._plan, children(node)))))
             case logical.Shared():
                 if node.token not in self._shared:
                     self._shared[node.token] = self._plan(node.plan)
@@ -152,22 +153,6 @@ class Planner:
         )
         return multiplies or self._options.early_aggregate is True
 
-    def _problem(self, node: logical.Join | logical.JoinGraph) -> Problem:
-        inputs = tuple(map(self._plan, children(node)))
-        if isinstance(node, logical.JoinGraph):
-            names = tuple((name,) for name in node.names)
-            return Problem(inputs, names, node.classes, node.predicates, node.columns)
-        return Problem(
-            inputs,
-            tuple(tuple(_tables(child)) for child in children(node)),
-            tuple(KeyClass((key.left, key.right), key.nulls_equal) for key in node.keys),
-            tuple(conjuncts(node.condition)),
-            node.columns,
-            node.how,
-            node.mark,
-            node.method,
-        )
-
     def _operator(
         self,
         node: logical.Node,
@@ -212,10 +197,12 @@ class Planner:
         """Parents come first, so a wanted result makes the columns that it is made of wanted."""
         for node in nodes:
             match node:
-                case logical.Join():
+                case logical.Join() | logical.AsOfJoin():
                     self._keys += [(key.left, key.right) for key in node.keys]
+                    self.wanted.update(bounded_columns(conjuncts(node.condition)))
                 case logical.JoinGraph():
                     self._keys += [cls.columns for cls in node.classes]
+                    self.wanted.update(bounded_columns(node.predicates))
                 case logical.Aggregate() | logical.Window():
                     self.wanted.update(node.keys)
                 case logical.Filter():
@@ -233,7 +220,3 @@ class Planner:
                 raise OptionError(
                     f"order names {name!r}, which is not in this query. {suggest(name, known)}"
                 )
-
-
-def _tables(node: logical.Node) -> list[str]:
-    return [scan.name for scan in walk(node) if isinstance(scan, logical.Scan)]
