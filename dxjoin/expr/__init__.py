@@ -7,7 +7,7 @@ rewrites, and `show` prints them. Only `parse` imports sqlglot, and nothing here
 
 from dxjoin.expr.aggregates import aggregate
 from dxjoin.expr.analysis import can_be_true_on_nulls, can_fail
-from dxjoin.expr.build import call, cast, exact_cast, literal
+from dxjoin.expr.build import call, cast, exact_cast, literal, sort_key, struct
 from dxjoin.expr.evaluation import evaluate, mask, to_polars
 from dxjoin.expr.show import show
 
@@ -22,5 +22,7 @@ __all__ = [
     "literal",
     "mask",
     "show",
+    "sort_key",
+    "struct",
     "to_polars",
 ]

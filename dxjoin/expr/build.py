@@ -1,33 +1,40 @@
 """Making expressions: types are checked, casts are inserted and constants are folded."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import polars as pl
 import pyarrow as pa
 
 from dxjoin import types
-from dxjoin.errors import EvaluationError, QueryError
+from dxjoin.errors import EvaluationError, QueryError, suggest
+from dxjoin.expr.depth import MOST_LEVELS, too_deep
 from dxjoin.expr.evaluation import evaluate
 from dxjoin.expr.functions import FUNCTIONS
 from dxjoin.expr.functions.base import (
     BOOLEAN,
     DATE,
     DOUBLE,
+    TEXT,
     Untyped,
     integer_range,
     is_untyped_text,
 )
+from dxjoin.expr.functions.calendar import PYTHON_DAYS
 from dxjoin.expr.functions.casts import conversion
 from dxjoin.expr.functions.comparison import COMPARISONS
 from dxjoin.expr.show import show, symbol
-from dxjoin.expr.tree import Call, Expr, Literal
+from dxjoin.expr.tree import Call, Column, Expr, Literal
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_ORDERED = ("lt", "le", "gt", "ge", "greatest", "least")
+_FEW_BRANCHES = 7
 _ONE_ROW = pl.DataFrame(height=1)
 _PLAIN_TYPES = {bool: pa.bool_(), float: pa.float64(), type(None): pa.null()}
 """To infer them, pyarrow would import pandas, which takes a quarter of a second."""
@@ -45,6 +52,8 @@ def literal(value: Any, type: pa.DataType | None = None) -> Literal:
         if type is None:
             return Literal(float(value), DOUBLE)
         return Untyped(value, type) if types.is_integer(type) else Literal(Decimal(value), type)
+    if isinstance(value, UUID):
+        return Literal(value.bytes, pa.uuid())
     return Literal(value, _PLAIN_TYPES.get(value.__class__) or pa.scalar(value).type)
 
 
@@ -70,34 +79,114 @@ def call(function: str, *args: Expr) -> Expr:
         return _connective(function, args)
     if function == "in":
         return _in_list(args[0], args[1:])
+    if function == "nullif":
+        return call("case", call("eq", *args), literal(None), args[0])
+    if function == "case":
+        return _case(args)
+    if function in _ORDERED and (type := _common_order(args)) is not None:
+        ranked = call(function, *(_rank(arg, type) for arg in args))
+        return ranked if function in COMPARISONS else Call("of_rank", (ranked,), type)
+    if function in ("eq", "ne", "not_distinct"):
+        args = _as_written(args[0], args[1]), _as_written(args[1], args[0])
     if function in COMPARISONS:
         args = _comparable(args[0], args[1]), _comparable(args[1], args[0])
-    elif function in ("add", "sub", "mul") and any(types.is_temporal(arg.type) for arg in args):
-        if function != "sub":
+    elif function in ("add", "sub", "mul", "div", "neg", "abs") and any(
+        types.is_temporal(arg.type) for arg in args
+    ):
+        if function in ("add", "mul"):
             args = tuple(sorted(args, key=_temporal_rank))
         function = f"time_{function}"
     return _folded(_typed(function, args))
 
 
+def struct(fields: Mapping[str, Expr]) -> Expr:
+    type = pa.struct([(name, value.type) for name, value in fields.items()])
+    return Call("struct", tuple(fields.values()), type)
+
+
+def sort_key(value: Expr) -> Expr:
+    """What to sort by, to have the value in order: itself, unless it is an ordered category."""
+    return _rank(value, value.type) if types.is_ordered(value.type) else value
+
+
+def _common_order(args: Sequence[Expr]) -> pa.DataType | None:
+    """The ordered type of those arguments that are not constants, if they have one."""
+    type = next((arg.type for arg in args if types.is_ordered(arg.type)), None)
+    return type if all(isinstance(arg, Literal) or arg.type == type for arg in args) else None
+
+
+def _rank(value: Expr, type: pa.DataType) -> Expr:
+    if not isinstance(value, Literal):
+        return Call("rank_of", (value,), pa.int32())
+    names = type.categories.to_pylist()
+    if (own := _comparable(value, Column("", type, ""))) and own.value in names:
+        return Literal(names.index(own.value), pa.int32())
+    if value.value is not None:
+        hint = suggest(str(value.value), map(str, names))
+        raise QueryError(f"{show(value)} is not one of the column's ordered categories. {hint}")
+    return Literal(None, pa.int32())
+
+
+def _as_written(operand: Expr, other: Expr) -> Expr:
+    """Digits that were only guessed to be a number are text when they meet text."""
+    guessed = isinstance(operand, Column) and operand.guessed
+    if guessed and types.is_text(other.type) and not isinstance(other, Literal):
+        return cast(operand, TEXT)
+    return operand
+
+
+def _case(args: Sequence[Expr]) -> Expr:
+    """A CASE in an ELSE joins its parent, and one that only translates constants is a lookup."""
+    typed = _typed("case", args)
+    if isinstance(last := typed.args[-1], Call) and last.function == "case":
+        typed = Call("case", (*typed.args[:-1], *last.args), typed.type)
+    return (len(typed.args) > 2 * _FEW_BRANCHES and _lookup(typed)) or _folded(typed)
+
+
+def _lookup(case: Call) -> Expr | None:
+    *branches, default = case.args
+    table: dict[Expr, Expr] = {}
+    subjects = set()
+    for test, result in zip(branches[::2], branches[1::2], strict=True):
+        if not (isinstance(test, Call) and test.function in ("eq", "in")):
+            return None
+        subject, *keys = test.args
+        subjects.add(subject)
+        if not all(isinstance(k, Literal) and k.type == types.decoded(subject.type) for k in keys):
+            return None
+        for key in keys:
+            table.setdefault(key, result)
+    constant = all(isinstance(result, Literal) for result in (*table.values(), default))
+    if len(subjects) > 1 or not constant or types.is_float(subject.type):
+        return None
+    return Call("lookup", (subject, *itertools.chain(*table.items()), default), case.type)
+
+
 def _typed(function: str, args: Sequence[Expr]) -> Call:
     if (signature := FUNCTIONS[function].rule(args)) is None:
         raise _mismatch(function, args)
+    if any(isinstance(arg, Call) and arg.depth > 2 * MOST_LEVELS for arg in args):
+        raise too_deep()  # Twice, as a level of SQL may need a cast.
     wanted, type = signature
     return Call(function, tuple(map(_coerced, args, wanted)), type)
 
 
 def _coerced(arg: Expr, type: pa.DataType) -> Expr:
     """The argument as `type`, with no cast where only the encoding differs."""
-    if isinstance(arg, Literal) or types.storage(arg.type) != types.storage(type):
+    if isinstance(arg, Literal) or not _alike(arg.type, type):
         return cast(arg, type)
     return arg
+
+
+def _alike(a: pa.DataType, b: pa.DataType) -> bool:
+    return a == b or types.storage(a) == types.storage(b)
 
 
 def _folded(call: Call) -> Expr:
     nulls = [isinstance(arg, Literal) and arg.value is None for arg in call.args]
     if any(nulls) and FUNCTIONS[call.function].strict:
         return Literal(None, call.type)
-    if not all(isinstance(arg, Literal) for arg in call.args):
+    if not all(isinstance(arg, Literal) for arg in call.args) or types.is_nested(call.type):
         return call
     try:
         result = evaluate({"value": call}, _ONE_ROW).to_series()
@@ -112,8 +201,11 @@ def _fits_python(result: pl.Series) -> bool:
     """Python's dates stop at microseconds and at the year 9999."""
     if result.has_nulls() or not isinstance(result.dtype, pl.Date | pl.Datetime):
         return True
-    fine = isinstance(result.dtype, pl.Datetime) and result.dt.nanosecond()[0] % 1000
-    return not fine and 1 <= (result.dt.year()[0] or 0) <= 9999
+    ticks = result.to_physical()[0]
+    if isinstance(result.dtype, pl.Date):
+        return ticks in PYTHON_DAYS
+    per_second = {"ms": 10**3, "us": 10**6, "ns": 10**9}[result.dtype.time_unit]
+    return not ticks * 10**6 % per_second and ticks // (86_400 * per_second) in PYTHON_DAYS
 
 
 def _same_value(constant: Literal, type: pa.DataType) -> Literal | None:
@@ -156,10 +248,13 @@ def _comparable(operand: Expr, other: Expr) -> Expr:
 
 def _read(text: str, type: pa.DataType) -> Expr:
     result = cast(literal(text), type)
-    if isinstance(result, Call) and not (types.is_timestamp(type) and type.unit == "ns"):
+    try:
+        if isinstance(result, Call):  # It is either wrong, or more than a Python value holds.
+            evaluate({"value": result}, _ONE_ROW)
+    except EvaluationError:
         raise QueryError(
             f"Cannot compare {text!r} with a {types.describe(type)}: it is not a valid one."
-        )
+        ) from None
     return result
 
 

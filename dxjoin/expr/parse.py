@@ -1,15 +1,17 @@
 """SQL text to sqlglot's syntax tree, and the refusal of whatever in it is not understood."""
 
 import re
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ParseError, SqlglotError
-from sqlglot.parsers.duckdb import DuckDBParser
 from sqlglot.tokens import Token, TokenType
 
 from dxjoin.errors import QueryError
+from dxjoin.expr.depth import MOST_LEVELS, too_deep
+from dxjoin.expr.marks import marked, unmarked
+from dxjoin.expr.parameters import Parameters, numbered, supply
 
 Syntax = Any
 """A node of sqlglot's tree."""
@@ -22,6 +24,11 @@ _QUERY_STARTS = (
     TokenType.VALUES,
     TokenType.L_PAREN,
 )
+_NESTING = {
+    **dict.fromkeys((TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE, TokenType.CASE), 1),
+    **dict.fromkeys((TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.END), -1),
+}
+_PREFIXES = {TokenType.NOT, TokenType.DASH, TokenType.PLUS, TokenType.TILDE}
 _CLAUSES = {
     "sample": "TABLESAMPLE",
     "pivots": "PIVOT",
@@ -34,32 +41,11 @@ _CLAUSES = {
 }
 
 
-class _Parser(DuckDBParser):
-    """Leaves calls as they were written, where sqlglot would translate them to its own terms."""
-
-    FUNCTIONS: ClassVar[dict[str, Any]] = {}
-    EXTRACT_FUNCTIONS: ClassVar[dict[str, Any]] = {}
-    FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
-        name: DuckDBParser.FUNCTION_PARSERS[name]
-        for name in ("CAST", "TRY_CAST", "EXTRACT", "SUBSTRING", "TRIM", "POSITION")
-    }
-
-    def _parse_join(self, *args: Any, **kwargs: Any) -> Any:
-        first = self._curr.token_type if self._curr else None
-        join = super()._parse_join(*args, **kwargs)
-        if join is not None:
-            join.meta["comma"] = first == TokenType.COMMA
-            # sqlglot would make a cross join of a JOIN whose ON was forgotten.
-            if first == TokenType.JOIN and join.kind == "CROSS":
-                join.set("kind", None)
-        return join
-
-
-def parse_statement(text: str) -> Syntax:
+def parse_statement(text: str, parameters: Parameters = None) -> Syntax:
     tokens = _tokens(text)
     if tokens[0].token_type not in _QUERY_STARTS:
         raise QueryError(f"{tokens[0].text[:40].upper()} is not supported. Write a SELECT query.")
-    return _parse(tokens, text)
+    return _parse(tokens, text, parameters)
 
 
 def parse_expression(text: str) -> Syntax:
@@ -87,9 +73,25 @@ def _tokens(text: str) -> list[Token]:
     return tokens
 
 
-def _parse(tokens: list[Token], text: str) -> Syntax:
+def _parse(tokens: list[Token], text: str, parameters: Parameters = None) -> Syntax:
+    _check_nesting(tokens)
+    tree = _tree(marked(numbered(tokens)), text)
+    supply(unmarked(tree), parameters)
+    return tree
+
+
+def _check_nesting(tokens: list[Token]) -> None:
+    depth = prefixes = 0
+    for token in tokens:
+        depth += _NESTING.get(token.token_type, 0)
+        prefixes = prefixes + 1 if token.token_type in _PREFIXES else 0
+        if depth + prefixes > MOST_LEVELS:
+            raise too_deep()
+
+
+def _tree(tokens: list[Token], text: str) -> Syntax:
     try:
-        return _Parser(dialect=_DIALECT).parse(tokens, text)[0]
+        return _DIALECT.parser().parse(tokens, text)[0]
     except ParseError as error:
         place = error.errors[0] if error.errors else {}
         near = f"{place.get('start_context') or ''}{place.get('highlight') or ''}"

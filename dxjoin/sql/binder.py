@@ -2,19 +2,27 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 from sqlglot import exp
 
 from dxjoin import types
 from dxjoin.errors import QueryError
-from dxjoin.expr import call, cast, literal, show
+from dxjoin.expr import call, cast, literal, show, struct
 from dxjoin.expr.functions.base import BOOLEAN, a_boolean
 from dxjoin.expr.parse import Syntax, allow, bare, refuse, refuse_node, written
-from dxjoin.expr.tree import Column, Expr, columns_of
-from dxjoin.sql import constants, functions
+from dxjoin.expr.tree import AggregateCall, Expr, columns_of
+from dxjoin.sql import access, constants, functions
+from dxjoin.sql.aggregate_functions import (
+    AGGREGATE_NAMES,
+    Ordered,
+    Use,
+    aggregate_parts,
+    aggregate_value,
+)
 from dxjoin.sql.functions import NULL
 from dxjoin.sql.grouping import Grouping
-from dxjoin.sql.intervals import bind_interval, is_interval
+from dxjoin.sql.intervals import bind_interval, bucket, is_interval
 from dxjoin.sql.relation import Relation
 
 _COMPARISONS = {
@@ -36,15 +44,25 @@ _OPERATORS = _COMPARISONS | {
     exp.Mod: "mod",
     exp.Pow: "pow",
     exp.DPipe: "append",
+    exp.BitwiseAnd: "bitwise_and",
+    exp.BitwiseOr: "bitwise_or",
+    exp.BitwiseLeftShift: "shift_left",
+    exp.BitwiseRightShift: "shift_right",
 }
 # Functions with a syntax of their own: the name, and where sqlglot puts each argument.
 _SPECIAL = {
     exp.Substring: ("substring", "this", "start", "length"),
     exp.StrPosition: ("strpos", "this", "substr"),
     exp.If: ("if", "this", "true", "false"),
+    exp.Abs: ("abs", "this"),
+    exp.AtTimeZone: ("at_time_zone", "this", "zone"),
+    exp.RegexpLike: ("regexp_matches", "this", "expression"),
+    exp.RegexpFullMatch: ("regexp_full_match", "this", "expression"),
+    exp.StartsWith: ("starts_with", "this", "expression"),
     exp.CurrentDate: ("today",),
     exp.CurrentTimestamp: ("now",),
 }
+_EXTENDED = ("grouping", "grouping_id", "unnest")
 
 SubqueryBinder = Callable[[str, Syntax, tuple[Expr, ...], tuple[Relation, ...]], Expr]
 """Takes "scalar", "exists" or the comparison that any row must pass; the query; the left-hand
@@ -57,7 +75,8 @@ class Binder:
 
     A name is sought in `scopes[0]`, then in the select list's `aliases`, then in the scopes of the
     enclosing queries. Aggregates are allowed if there is a `grouping` to collect them, and once
-    that is `grouped`, an alias also hides a column that is not a key.
+    that is `grouped`, an alias also hides a column that is not a key. `extension` binds windows,
+    `unnest` and `grouping()`.
     """
 
     scopes: tuple[Relation, ...]
@@ -65,6 +84,7 @@ class Binder:
     grouping: Grouping | None = None
     grouped: bool = False
     subquery: SubqueryBinder | None = None
+    extension: Callable[[Syntax, "Binder"], Expr] | None = None
 
     def predicate(self, node: Syntax) -> Expr:
         value = self.bind(node)
@@ -83,6 +103,8 @@ class Binder:
                 return literal(node.this) if node.is_string else constants.number(node.this)
             case exp.Null():
                 return NULL
+            case exp.Placeholder():
+                return constants.parameter(node.name, node.meta["value"])
             case exp.Boolean() | exp.RawString() | exp.ByteString():
                 return literal(node.this)
             case exp.Neg(this=exp.Literal(is_string=False)):
@@ -106,10 +128,21 @@ class Binder:
                 return self._test(node)
             case exp.Case():
                 return self._case(node)
-            case exp.Anonymous():
-                return self._function(node, None)
-            case exp.Filter(this=exp.Anonymous()):
-                return self._function(node.this, node.expression.this)
+            case exp.Anonymous() if node.name.lower() not in _EXTENDED:
+                return self._function(node)
+            case exp.Filter() | exp.WithinGroup():
+                return self._grouped(node)
+            case exp.Window() | exp.Unnest() | exp.Explode() | exp.Anonymous():
+                if self.extension is None:
+                    raise QueryError(
+                        f"{written(node)} is not allowed here. "
+                        "It belongs in SELECT, QUALIFY, ORDER BY, select() or with_columns()."
+                    )
+                return self.extension(node, self)
+            case exp.Dot() | exp.Bracket() | exp.Array() | exp.Struct() | exp.Tuple():
+                return self._nested_value(node)
+            case exp.BitwiseNot():
+                return call("bitwise_not", self.bind(node.this))
             case exp.Extract():
                 return call("date_part", literal(node.this.name), self.bind(node.expression))
             case exp.Trim():
@@ -126,10 +159,20 @@ class Binder:
         refuse_node(node)
 
     def _column(self, node: Syntax) -> Expr:
-        allow(node, "this", "table")
+        """`a.b.c` is a field of table a's column b, or else a field of a field of column a."""
         if not isinstance(node.this, exp.Identifier):
             refuse_node(node.this)
-        name, table = node.name, node.table or None
+        first, *rest = (part.name for part in node.parts)
+        if rest and (value := self._named(rest[0], first)):
+            return reduce(access.member, rest[1:], value)
+        owners = [s for s in self.scopes if first.lower() in map(str.lower, s.tables)]
+        value = self._named(first, None)
+        if value and not (rest and owners and not types.is_nested(value.type)):
+            return reduce(access.member, rest, value)
+        scope = (*owners, self.scopes[0])[0] if rest else self.scopes[0]
+        return (scope.resolve(rest[0], first) if rest else scope.resolve(first)).column
+
+    def _named(self, name: str, table: str | None) -> Expr | None:
         found = self.scopes[0].find(name, table)
         if table is None and (alias := self.aliases.get(name.lower())):
             keys = self.grouping.keys if self.grouping else ()
@@ -137,16 +180,34 @@ class Binder:
                 return alias
         for scope in self.scopes[1:]:
             found = found or scope.find(name, table)
-        if found is None:
-            if (
-                table
-                and (whole := self.scopes[0].find(table))
-                and types.is_nested(whole.column.type)
-            ):
-                refuse("A field of a struct", node)
-            owners = [s for s in self.scopes if (table or "").lower() in map(str.lower, s.tables)]
-            found = (*owners, self.scopes[0])[0].resolve(name, table)
-        return found.column
+        return found.column if found else None
+
+    def _nested_value(self, node: Syntax) -> Expr:
+        match node:
+            case exp.Dot(expression=exp.Identifier()):
+                return access.member(self.bind(node.this), node.expression.name)
+            case exp.Bracket(expressions=[exp.Slice() as ends]):
+                allow(ends, "this", "expression")
+                first = self.bind(ends.this) if ends.this else literal(1)
+                last = self.bind(ends.expression) if ends.expression else literal(-1)
+                return access.part(self.bind(node.this), first, last)
+            case exp.Bracket(expressions=[key]):
+                return access.element(self.bind(node.this), self.bind(key))
+            case exp.Array() if not any(isinstance(x, exp.Query) for x in node.expressions):
+                return call("list_value", *map(self.bind, node.expressions))
+            case exp.Struct() | exp.Tuple() | exp.Anonymous() if node.expressions:
+                return self._struct(node.expressions)
+        refuse_node(node)
+
+    def _struct(self, items: list[Syntax]) -> Expr:
+        fields = {}
+        for number, item in enumerate(items, 1):
+            named = isinstance(item, exp.PropertyEQ)
+            name = item.this.name if named else f"v{number}"
+            if name in fields:
+                raise QueryError(f"A struct has two fields named {name!r}.")
+            fields[name] = self.bind(item.expression if named else item)
+        return struct(fields)
 
     def _operands(self, node: Syntax) -> tuple[Expr, Expr]:
         return self.bind(node.this), self.bind(node.expression)
@@ -164,11 +225,16 @@ class Binder:
     def _binary(self, function: str, left: Syntax, right: Syntax) -> Expr:
         if function == "add" and is_interval(left):
             left, right = right, left
-        if function in ("add", "sub") and is_interval(right):
-            interval = bind_interval(right, self.bind)
-            interval = interval.times(literal(-1)) if function == "sub" else interval
-            return interval.after(self.bind(left))
+        if function in ("add", "sub"):
+            return self.shifted(function, self.bind(left), right)
         return call(function, self.bind(left), self.bind(right))
+
+    def shifted(self, function: str, value: Expr, amount: Syntax) -> Expr:
+        """`add` or `sub` of an amount, which may be an interval of months."""
+        if not is_interval(amount):
+            return call(function, value, self.bind(amount))
+        interval = bind_interval(amount, self.bind)
+        return (interval.times(literal(-1)) if function == "sub" else interval).after(value)
 
     def _rows_equal(self, left: Syntax, right: Syntax) -> Expr:
         if not isinstance(right, exp.Tuple) or len(left.expressions) != len(right.expressions):
@@ -193,6 +259,8 @@ class Binder:
                 result = call("and", call("ge", value, low), call("le", value, high))
             case exp.In() if node.args.get("query"):
                 result = self._nested("eq", node.args["query"], node.this)
+            case exp.In() if node.args.get("field"):
+                result = functions.one_of(self.bind(node.this), self.bind(node.args["field"]))
             case exp.In(this=exp.Tuple()):
                 allow(node, "this", "expressions")
                 result = call("or", *(self._rows_equal(node.this, row) for row in node.expressions))
@@ -221,41 +289,43 @@ class Binder:
         args = [self.bind(node.args[part]) for part in parts if node.args.get(part)]
         return functions.scalar_call(name, args)
 
-    def _function(self, node: Syntax, condition: Syntax) -> Expr:
+    def _function(self, node: Syntax) -> Expr:
         name, args = node.name.lower(), node.expressions
-        functions.check_known(name)
-        if name in functions.AGGREGATE_NAMES:
-            return self._aggregate(node, condition)
-        if condition is not None:
-            raise QueryError(f"FILTER applies to aggregates, and {name} is not one.")
-        if name == "date_add" and len(args) == 2:
+        if name in AGGREGATE_NAMES:
+            return self._grouped(node)
+        if name in ("struct_pack", "row"):
+            return self._nested_value(node)
+        if name in ("date_add", "dateadd") and len(args) == 2:
             return self._binary("add", *args)
+        if name == "time_bucket" and args and is_interval(args[0]):
+            return bucket(args, self.bind)
+        functions.check_known(name)
         return functions.scalar_call(name, [self.bind(arg) for arg in args])
 
-    def _aggregate(self, node: Syntax, condition: Syntax) -> Column:
+    def _grouped(self, node: Syntax) -> Expr:
         if self.grouping is None:
             raise QueryError(
                 f"The aggregate {written(node)} is not allowed here. "
                 "It belongs in SELECT, HAVING, ORDER BY or agg()."
             )
-        args, distinct = node.expressions, False
-        match args:
-            case [exp.Star() as star]:
-                allow(star)
-                args = []
-            case [exp.Distinct() as listed]:
-                allow(listed, "expressions")
-                args, distinct = listed.expressions, True
-        inner = replace(self, grouped=False)
-        values = [inner.bind(arg) for arg in args]
+        return replace(self, grouped=False).aggregate(node, self.grouping.add_call)
+
+    def aggregate(self, node: Syntax, add: Callable[[AggregateCall], Expr]) -> Expr:
+        """An aggregate, with its FILTER and ORDER BY. `add` gives the result of each call in it."""
+        function, args, distinct, condition, order = aggregate_parts(node)
+        values = [self.bind(arg) for arg in args]
         if (read := set(columns_of(*values))) and len(self.scopes) > 1:
             enclosing = {field.column for scope in self.scopes[1:] for field in scope.fields}
             if read <= enclosing:
                 refuse("An aggregate of an enclosing query's columns alone", node)
-        kept = condition and inner.predicate(condition)
-        return self.grouping.add_call(
-            functions.aggregate_call(node.name.lower(), values, distinct, kept)
-        )
+        keys = [
+            Ordered(
+                self.bind(key.this), bool(key.args.get("desc")), not key.args.get("nulls_first")
+            )
+            for key in order
+        ]
+        kept = condition and self.predicate(condition)
+        return aggregate_value(function, values, Use(add, distinct, kept, keys))
 
     def _nested(self, kind: str, query: Syntax, left: Syntax = None) -> Expr:
         if self.subquery is None:

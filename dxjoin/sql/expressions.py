@@ -5,9 +5,13 @@ from contextlib import contextmanager
 
 from sqlglot import exp
 
+from dxjoin import types
 from dxjoin.errors import QueryError
+from dxjoin.expr import show
+from dxjoin.expr.depth import MOST_LEVELS, room_for, too_deep
 from dxjoin.expr.parse import Syntax, allow, bare, parse_expression
 from dxjoin.expr.tree import Expr
+from dxjoin.sql.access import member
 from dxjoin.sql.binder import Binder
 from dxjoin.sql.grouping import Grouping
 from dxjoin.sql.naming import default_name
@@ -17,9 +21,10 @@ from dxjoin.sql.relation import Item, Relation
 @contextmanager
 def depth_checked() -> Iterator[None]:
     try:
-        yield
+        with room_for(3 * MOST_LEVELS):  # The parser takes some 30 frames for each level.
+            yield
     except RecursionError:
-        raise QueryError("The SQL is nested too deeply. Compute it in several steps.") from None
+        raise too_deep() from None
 
 
 @depth_checked()
@@ -61,13 +66,25 @@ def select_items(node: Syntax, binder: Binder) -> list[Item]:
     if isinstance(node, exp.Star):
         return _star(node, None, binder)
     if isinstance(node, exp.Column) and isinstance(node.this, exp.Star):
-        allow(node, "this", "table")
+        scope = binder.scopes[0]
+        is_table = node.table.lower() in map(str.lower, scope.tables)
+        if node.db or (not is_table and scope.find(node.table)):
+            owner = exp.column(*(part.name for part in reversed(node.parts[:-1])))
+            return _fields(binder.bind(owner), node.this)
         return _star(node.this, node.table, binder)
     value = binder.bind(node)
     if isinstance(column := bare(node), exp.Column):
-        field = binder.scopes[0].find(column.name, column.table or None)
+        field = None if column.db else binder.scopes[0].find(column.name, column.table or None)
         return [(field.name if field else column.name, value)]
     return [(default_name(node), value)]
+
+
+def _fields(value: Expr, star: Syntax) -> list[Item]:
+    """`s.*`, for a struct."""
+    allow(star)
+    if not types.is_struct(value.type):
+        raise QueryError(f"{show(value)} is a {types.describe(value.type)}, which has no fields.")
+    return [(name, member(value, name)) for name in types.decoded(value.type).names]
 
 
 def _star(star: Syntax, table: str | None, binder: Binder) -> list[Item]:

@@ -5,21 +5,26 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime
 from functools import partial
 
+from dxjoin import types
 from dxjoin.errors import QueryError
-from dxjoin.expr import aggregate, call, cast, literal
-from dxjoin.expr.aggregates import AGGREGATES
+from dxjoin.expr import call, cast, literal
 from dxjoin.expr.functions import FUNCTIONS
-from dxjoin.expr.functions.base import BOOLEAN, DATE
+from dxjoin.expr.functions.base import DATE, TEXT
 from dxjoin.expr.functions.comparison import COMPARISONS
 from dxjoin.expr.functions.temporal import PART_FUNCTIONS
-from dxjoin.expr.tree import AggregateCall, Expr
+from dxjoin.expr.tree import Call, Expr
+from dxjoin.sql import access
+from dxjoin.sql.aggregate_functions import AGGREGATE_NAMES
 
 NULL = literal(None)
 _OPERATORS = {
     *COMPARISONS,
     *("and", "or", "not", "in", "is_null", "is_not_null", "case", "like", "append", "only_row"),
     *("add", "sub", "mul", "div", "idiv", "neg", "cast", "try_cast", "exact_cast"),
-    *("add_months", "time_add", "time_sub", "time_mul"),
+    *("add_months", "time_add", "time_sub", "time_mul", "time_div", "time_neg", "time_abs"),
+    *("lookup", "rank_of", "of_rank", "struct", "field", "element", "map_value", "sorted_values"),
+    *("bitwise_and", "bitwise_or", "bitwise_not", "shift_left", "shift_right", "text_slice"),
+    *("is_infinite_moment", "from_epoch_ms", "from_epoch_us", "hex_of_number", "list_length"),
 }
 _NAMES = {name: name for name in FUNCTIONS if name not in _OPERATORS} | {
     "ceiling": "ceil",
@@ -31,22 +36,20 @@ _NAMES = {name: name for name in FUNCTIONS if name not in _OPERATORS} | {
     "datetrunc": "date_trunc",
     "instr": "strpos",
     "lcase": "lower",
-    "len": "length",
+    "array_contains": "list_contains",
+    "base64": "to_base64",
+    "from_hex": "unhex",
+    "ord": "unicode",
+    "to_hex": "hex",
+    "list_has": "list_contains",
+    "split": "string_split",
+    "str_split": "string_split",
+    "string_to_array": "string_split",
     "power": "pow",
     "prefix": "starts_with",
     "substr": "substring",
     "suffix": "ends_with",
     "ucase": "upper",
-}
-AGGREGATE_NAMES = {name: name for name in AGGREGATES if name != "any"} | {
-    "any_value": "any",
-    "bool_and": "min",
-    "bool_or": "max",
-    "count_if": "sum",
-    "count_star": "count",
-    "mean": "avg",
-    "stddev": "stddev_samp",
-    "variance": "var_samp",
 }
 
 
@@ -56,13 +59,43 @@ def _concat_ws(separator: Expr, *parts: Expr) -> Expr:
     return call("substring", joined, call("add", call("length", separator), literal(1)))
 
 
+def _is_infinite(value: Expr) -> Expr:
+    return call("is_infinite_moment" if types.is_moment(value.type) else "isinf", value)
+
+
+def _is_finite(value: Expr) -> Expr:
+    if types.is_moment(value.type):
+        return call("not", _is_infinite(value))
+    return call("isfinite", value)
+
+
+def _full_match(text: Expr, pattern: Expr) -> Expr:
+    whole = call("append", call("append", literal("^(?:"), pattern), literal(")$"))
+    return call("regexp_matches", text, whole)
+
+
+def _contains(whole: Expr, part: Expr) -> Expr:
+    return call("list_contains" if types.is_list(whole.type) else "contains", whole, part)
+
+
 # The number of arguments, or None for two or more, and the expansion.
 _MACROS: dict[str, tuple[int | None, Callable[..., Expr]]] = {
     "concat_ws": (None, _concat_ws),
     "date": (1, lambda value: cast(value, DATE)),
     "if": (3, partial(call, "case")),
     "ifnull": (2, partial(call, "coalesce")),
-    "nullif": (2, lambda a, b: call("case", call("eq", a, b), NULL, a)),
+    "nullif": (2, partial(call, "nullif")),
+    **dict.fromkeys(("len", "length", "array_length", "cardinality"), (1, access.length)),
+    **dict.fromkeys(("struct_extract", "list_extract", "array_extract"), (2, access.element)),
+    **dict.fromkeys(("list_slice", "array_slice"), (3, access.part)),
+    "epoch_ms": (1, lambda x: call("from_epoch_ms" if types.is_number(x.type) else "epoch_ms", x)),
+    "hex": (1, lambda x: call("hex_of_number" if types.is_integer(x.type) else "hex", x)),
+    "isinf": (1, _is_infinite),
+    "isfinite": (1, _is_finite),
+    "regexp_full_match": (2, _full_match),
+    "typeof": (1, lambda value: literal(types.describe(value.type), TEXT)),
+    "contains": (2, _contains),
+    "timezone": (2, lambda zone, moment: call("at_time_zone", moment, zone)),
     "now": (0, lambda: literal(datetime.now(UTC))),
     "today": (0, lambda: literal(date.today())),
     **{part: (1, partial(call, "date_part", literal(part))) for part in PART_FUNCTIONS},
@@ -77,7 +110,9 @@ def check_known(name: str) -> None:
 
 
 def scalar_call(name: str, args: Sequence[Expr]) -> Expr:
-    if name in _NAMES:
+    if name == "make_timestamp" and len(args) == 1:
+        return call("from_epoch_us", *args)
+    if name not in _MACROS:
         return call(_NAMES[name], *args)
     count, expand = _MACROS[name]
     if len(args) < 2 if count is None else len(args) != count:
@@ -86,16 +121,8 @@ def scalar_call(name: str, args: Sequence[Expr]) -> Expr:
     return expand(*args)
 
 
-def aggregate_call(
-    name: str, args: Sequence[Expr], distinct: bool, condition: Expr | None
-) -> AggregateCall:
-    """FILTER's condition makes the argument null, which every aggregate skips."""
-    if len(args) > 1:
-        raise QueryError(f"{name} takes one argument, not {len(args)}.")
-    arg = args[0] if args else None
-    function = AGGREGATE_NAMES[name]
-    if arg is not None and name in ("bool_and", "bool_or", "count_if"):
-        arg = cast(arg, BOOLEAN)
-    if condition is not None and (arg is not None or function == "count"):
-        arg = call("case", condition, literal(True) if arg is None else arg, NULL)
-    return aggregate(function, arg, distinct)
+def one_of(value: Expr, items: Expr) -> Expr:
+    """`value IN items`, for a list that is one value."""
+    if isinstance(items, Call) and items.function == "list_value":
+        return call("in", value, *items.args)
+    return scalar_call("contains", [items, value])

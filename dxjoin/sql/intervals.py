@@ -1,7 +1,7 @@
 """INTERVAL. Months have no fixed length, so they are kept apart and can only shift a date."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -11,7 +11,7 @@ from sqlglot import exp
 from dxjoin import types
 from dxjoin.errors import QueryError
 from dxjoin.expr import call, cast, literal
-from dxjoin.expr.functions.base import BIGINT
+from dxjoin.expr.functions.base import BIGINT, DATE
 from dxjoin.expr.functions.temporal import MICROSECONDS, MONTHS, unit_named
 from dxjoin.expr.parse import Syntax, bare, refuse
 from dxjoin.expr.tree import Expr, Literal
@@ -54,6 +54,29 @@ def bind_interval(node: Syntax, bind: Callable[[Syntax], Expr]) -> Interval:
         case exp.Interval(this=exp.Literal(), unit=None) | exp.Cast():
             return _read(node.name)
     refuse("This form of INTERVAL", node)
+
+
+def bucket(args: Sequence[Syntax], bind: Callable[[Syntax], Expr]) -> Expr:
+    """time_bucket(width, moment), and perhaps an origin, an offset or a time zone."""
+    if len(args) not in (2, 3):
+        raise QueryError("time_bucket takes a width, a date or timestamp, and perhaps an origin.")
+    width, moment = bind_interval(args[0], bind), bind(args[1])
+    size = width.months or width.duration
+    if (width.months and width.duration) or size is None:
+        refuse("A bucket of both months and days", args[0])
+    if len(args) == 2:
+        return call("time_bucket", size, moment)
+    if is_interval(args[2]):
+        offset = bind_interval(args[2], bind)
+        start = call("time_bucket", size, offset.times(literal(-1)).after(moment))
+        return (
+            cast(offset.after(start), DATE) if types.is_date(moment.type) else offset.after(start)
+        )
+    third = bind(args[2])
+    if types.is_zoned(moment.type) and types.is_text(third.type):
+        local = call("time_bucket", size, call("at_time_zone", moment, third))
+        return call("at_time_zone", local, third)
+    return call("time_bucket", size, moment, third)
 
 
 def _counted(count: Expr, unit: str) -> Interval:

@@ -15,6 +15,10 @@ _SYMBOLS = {
     exp.Mod: "%",
     exp.Pow: "^",
     exp.DPipe: "||",
+    exp.BitwiseAnd: "&",
+    exp.BitwiseOr: "|",
+    exp.BitwiseLeftShift: "<<",
+    exp.BitwiseRightShift: ">>",
     exp.EQ: "=",
     exp.NEQ: "!=",
     exp.LT: "<",
@@ -57,6 +61,15 @@ def default_name(node: Syntax) -> str:
             return f"({default_name(node.this)} IN ({_listed(node.expressions)}))"
         case exp.Anonymous():
             return _call(node.name.lower(), node.expressions)
+        case exp.Bracket(expressions=[key]) if not isinstance(key, exp.Slice):
+            return f"{default_name(node.this)}[{default_name(key)}]"
+        case exp.Dot(expression=exp.Identifier()):
+            return f"({default_name(node.this)}).{_quoted(node.expression.name)}"
+        case exp.Order():
+            keys = (
+                default_name(k.this) + " DESC" * bool(k.args.get("desc")) for k in node.expressions
+            )
+            return f"{default_name(node.this) if node.this else ''} ORDER BY {', '.join(keys)}"
         case exp.Distinct():
             return f"DISTINCT {_listed(node.expressions)}"
         case exp.Filter():

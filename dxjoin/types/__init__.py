@@ -1,6 +1,9 @@
 """Logical types are Arrow's. This says how Polars stores each, and how two of them meet."""
 
+from dxjoin.types.categories import Ordered, is_ordered
 from dxjoin.types.coercion import exact_cast, key_type, same_key, union_type
+from dxjoin.types.failures import LIBRARY_ERRORS, first_line, library_errors
+from dxjoin.types.infinity import infinite_ticks, infinity, infinity_sign
 from dxjoin.types.kinds import (
     MAX_DIGITS,
     as_decimal,
@@ -15,26 +18,36 @@ from dxjoin.types.kinds import (
     is_float,
     is_integer,
     is_list,
+    is_moment,
     is_nested,
     is_null,
     is_number,
     is_opaque,
+    is_struct,
     is_temporal,
     is_text,
     is_time,
     is_timestamp,
+    is_uuid,
     is_zoned,
 )
 from dxjoin.types.storing import from_series, plain, storage, to_series
+from dxjoin.types.uuids import parse_uuid, uuid_text
 
 __all__ = [
+    "LIBRARY_ERRORS",
     "MAX_DIGITS",
+    "Ordered",
     "as_decimal",
     "decoded",
     "describe",
     "exact_cast",
+    "first_line",
     "fits_int64",
     "from_series",
+    "infinite_ticks",
+    "infinity",
+    "infinity_sign",
     "is_binary",
     "is_boolean",
     "is_date",
@@ -43,19 +56,26 @@ __all__ = [
     "is_float",
     "is_integer",
     "is_list",
+    "is_moment",
     "is_nested",
     "is_null",
     "is_number",
     "is_opaque",
+    "is_ordered",
+    "is_struct",
     "is_temporal",
     "is_text",
     "is_time",
     "is_timestamp",
+    "is_uuid",
     "is_zoned",
     "key_type",
+    "library_errors",
+    "parse_uuid",
     "plain",
     "same_key",
     "storage",
     "to_series",
     "union_type",
+    "uuid_text",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import polars as pl
 import pyarrow as pa
 
+from dxjoin.types.infinity import infinity, infinity_sign
 from dxjoin.types.kinds import (
     MAX_DIGITS,
     UNITS,
@@ -19,6 +20,7 @@ from dxjoin.types.kinds import (
     is_float,
     is_integer,
     is_list,
+    is_moment,
     is_null,
     is_number,
     is_opaque,
@@ -26,9 +28,11 @@ from dxjoin.types.kinds import (
     is_text,
     is_time,
     is_timestamp,
+    is_uuid,
     is_zoned,
 )
 from dxjoin.types.storing import storage
+from dxjoin.types.uuids import parse_uuid
 
 _DOUBLE_DIGITS = 15
 _t = pa.types
@@ -45,7 +49,7 @@ def union_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
         return a
     if is_text(a) and is_text(b):
         return pa.large_string()
-    if is_binary(a) and is_binary(b):
+    if all(is_binary(x) or is_uuid(x) for x in (a, b)):
         return pa.large_binary()
     if is_float(a) or is_float(b):
         narrow = all(is_float(x) or (is_integer(x) and x.bit_width <= 32) for x in (a, b))
@@ -102,7 +106,7 @@ def _temporal(a: pa.DataType, b: pa.DataType, unit: Callable[..., str]) -> pa.Da
         return pa.duration(unit(a.unit, b.unit))
     if is_time(a) and is_time(b):
         return pa.time64(finest(a.unit, b.unit, "us"))
-    if all(is_date(x) or is_timestamp(x) for x in (a, b)):
+    if is_moment(a) and is_moment(b):
         return next((x for x in (a, b) if is_timestamp(x)), pa.date32())
     return None
 
@@ -128,6 +132,8 @@ def key_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
         return pa.decimal128(MAX_DIGITS, max(min(a.scale, b.scale), 0))
     if same_key(a, b):
         return a
+    if any(is_uuid(x) and is_text(y) for x, y in ((a, b), (b, a))):
+        return pa.uuid()
     if is_temporal(a) and is_temporal(b):
         common = _temporal(a, b, lambda *units: min(units, key=UNITS.index))
         return pa.date32() if common is not None and (is_date(a) or is_date(b)) else common
@@ -139,6 +145,8 @@ def exact_cast(expr: pl.Expr, source: pa.DataType, target: pa.DataType) -> pl.Ex
     stored, wanted = storage(source), storage(target)
     if stored == wanted:
         return expr
+    if is_text(source) and is_uuid(target):
+        return parse_uuid(expr)
     cast = expr.cast(wanted, strict=False)
     if is_null(source) or (is_integer(source) and is_integer(target)):
         return cast
@@ -147,7 +155,11 @@ def exact_cast(expr: pl.Expr, source: pa.DataType, target: pa.DataType) -> pl.Ex
         cast = expr.cast(pl.String).cast(wanted)
         backs = (cast.cast(pl.String).cast(stored, strict=False), cast.cast(stored, strict=False))
         return pl.when((backs[0] == expr) | (backs[1] == expr)).then(cast)
-    return pl.when(cast.cast(stored, strict=False) == expr).then(cast)
+    survives = cast.cast(stored, strict=False) == expr
+    if is_moment(source) and is_moment(target):
+        sign = infinity_sign(expr, source)
+        return pl.when(sign != 0).then(infinity(sign, target)).when(survives).then(cast)
+    return pl.when(survives).then(cast)
 
 
 def _mantissa(type: pa.DataType) -> int:

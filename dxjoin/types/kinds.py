@@ -9,13 +9,35 @@ MAX_DIGITS = 38
 UNITS = ("s", "ms", "us", "ns")
 _INTEGER_NAMES = {8: "TINYINT", 16: "SMALLINT", 32: "INTEGER", 64: "BIGINT"}
 _t = pa.types
+_WRAPPERS = frozenset(
+    type.id
+    for type in (
+        pa.dictionary(pa.int8(), pa.null()),
+        pa.run_end_encoded(pa.int32(), pa.null()),
+        pa.uuid(),
+    )
+)
+_PARAMETRIC = _WRAPPERS | {
+    type.id
+    for type in (
+        *(make(1) for make in (pa.decimal32, pa.decimal64, pa.decimal128, pa.decimal256)),
+        pa.timestamp("s"),
+    )
+}
 
 
 def decoded(type: pa.DataType) -> pa.DataType:
-    """The type of the values, without a dictionary, run-length or extension wrapper."""
+    """The type of the values, without a dictionary, run-length or extension wrapper.
+
+    A UUID stays one.
+    """
+    if type.id not in _WRAPPERS:
+        return type
     if _t.is_dictionary(type) or _t.is_run_end_encoded(type):
         return decoded(type.value_type)
-    return decoded(type.storage_type) if isinstance(type, pa.BaseExtensionType) else type
+    if isinstance(type, pa.BaseExtensionType) and not isinstance(type, pa.UuidType):
+        return decoded(type.storage_type)
+    return type
 
 
 def _any_of(*tests: Callable[[pa.DataType], bool]) -> Callable[[pa.DataType], bool]:
@@ -23,7 +45,17 @@ def _any_of(*tests: Callable[[pa.DataType], bool]) -> Callable[[pa.DataType], bo
     def by_values(type: pa.DataType) -> bool:
         return any(test(type) for test in tests)
 
-    return lambda type: by_values(decoded(type))
+    def holds(type: pa.DataType) -> bool:
+        # Hashing a type prints it, so the many that are told by their id alone skip that.
+        if (known := by_id.get(type.id)) is not None:
+            return known
+        result = by_values(decoded(type))
+        if type.id not in _PARAMETRIC:
+            by_id[type.id] = result
+        return result
+
+    by_id: dict[int, bool] = {}
+    return holds
 
 
 is_null = _any_of(_t.is_null)
@@ -34,13 +66,16 @@ is_decimal = _any_of(lambda type: _t.is_decimal(type) and digits(type) <= MAX_DI
 is_number = _any_of(is_integer, is_float, is_decimal)
 is_text = _any_of(_t.is_string, _t.is_large_string, _t.is_string_view)
 is_binary = _any_of(_t.is_binary, _t.is_large_binary, _t.is_binary_view, _t.is_fixed_size_binary)
+is_uuid = _any_of(lambda type: isinstance(type, pa.UuidType))
 is_date = _any_of(_t.is_date)
 is_timestamp = _any_of(_t.is_timestamp)
+is_moment = _any_of(is_date, is_timestamp)
 is_zoned = _any_of(lambda type: _t.is_timestamp(type) and type.tz is not None)
 is_time = _any_of(_t.is_time)
 is_duration = _any_of(_t.is_duration)
 is_temporal = _any_of(is_date, is_timestamp, is_time, is_duration)
 is_nested = _any_of(_t.is_nested)
+is_struct = _any_of(_t.is_struct)
 is_list = _any_of(lambda type: is_nested(type) and not (_t.is_struct(type) or _t.is_union(type)))
 is_opaque = _any_of(_t.is_interval, lambda type: _t.is_decimal(type) and not is_decimal(type))
 """Polars has no such type, so the values are carried as bytes and cannot be computed with."""
@@ -68,6 +103,7 @@ def describe(type: pa.DataType) -> str:
     names = {
         is_text: "VARCHAR",
         is_binary: "BLOB",
+        is_uuid: "UUID",
         is_boolean: "BOOLEAN",
         is_date: "DATE",
         is_zoned: "TIMESTAMPTZ",

@@ -22,7 +22,9 @@ from dxjoin.types.kinds import (
     is_text,
     is_time,
     is_timestamp,
+    is_uuid,
 )
+from dxjoin.types.uuids import parse_uuid, uuid_text
 
 _t = pa.types
 
@@ -42,7 +44,7 @@ def plain(type: pa.DataType) -> pa.DataType:
     type = decoded(type)
     if is_text(type):
         return pa.large_string()
-    if is_binary(type) or is_opaque(type):
+    if is_binary(type) or is_uuid(type) or is_opaque(type):
         return pa.large_binary()
     if is_decimal(type):
         return pa.decimal128(digits(type), max(type.scale, 0))
@@ -68,11 +70,21 @@ def to_series(array: pa.Array | pa.ChunkedArray, type: pa.DataType) -> pl.Series
     if isinstance(array, pa.ChunkedArray):
         chunks = [to_series(chunk, type) for chunk in array.chunks]
         return pl.concat(chunks, rechunk=False) if chunks else pl.Series(dtype=storage(type))
+    if is_uuid(array.type) and is_text(type):
+        return pl.select(uuid_text(pl.lit(to_series(array, array.type)))).to_series()
+    if is_text(array.type) and is_uuid(type):
+        series = pl.select(parse_uuid(pl.lit(to_series(array, array.type)))).to_series()
+        if series.null_count() > array.null_count:
+            raise pa.ArrowInvalid("a value is not a UUID")
+        return series
     if not _t.is_nested(array.type) and array.type == decoded(array.type) and is_text(type):
         return pl.Series(array if is_text(array.type) else array.cast(pa.large_string()))
     if decoded(array.type) != decoded(type):
         array = _recast(array, decoded(type))
-    return pl.Series(_recast(array, plain(type)))
+    series = pl.Series(_recast(array, plain(type)))
+    if is_time(type) and series.null_count() > array.null_count and _t.is_time(array.type):
+        raise pa.ArrowInvalid("a time of day must be from 00:00:00 and before 24:00:00")
+    return series
 
 
 def from_series(series: pl.Series, type: pa.DataType) -> pa.Array:

@@ -198,9 +198,6 @@ def test_count_distinct_first_groups_by_its_argument():
 
 
 REFUSED = """
-WINDOW | select sum(x) over (partition by k) from a
-QUALIFY | select * from a qualify k = 1
-DISTINCT ON | select distinct on (k) * from a
 TABLESAMPLE | select * from a tablesample 10%
 TABLESAMPLE | select * from a using sample 2
 Several statements | select 1; select 2
@@ -208,33 +205,20 @@ INSERT | insert into a values (1)
 DELETE | with t as (select 1) delete from a
 COPY | copy a to 'out.csv'
 RECURSIVE | with recursive t as (select 1) select * from t
-ROLLUP | select k from a group by rollup (k)
-CUBE | select k from a group by cube (k)
-GROUPING SETS | select k from a group by grouping sets ((k), ())
-ASOF | select * from a asof join b on a.k >= b.k
 POSITIONAL | select * from a positional join b
 LATERAL | select * from a, lateral (select x)
 table function | select * from read_csv('a.csv')
-UNNEST | select * from unnest([1])
 PIVOT | select * from a pivot (sum(x) for k in (1))
-BY NAME | select k from a union all by name select k from b
-EXCEPT ALL | select k from a except all select k from b
 twice | with t as (select 1), t as (select 2) select * from t
 PERCENT | select * from a limit 10%
 INTO | select * into t from a
 schema | select * from main.a
-median | select median(x) from a
-ORDER | select sum(x order by k) from a
 COLLATE | select s collate nocase from a
 SYMMETRIC | select k between symmetric 2 and 1 from a
-ARRAY | select [1, 2]
-UUID | select s::uuid from a
-PLACEHOLDER | select ? from a
+has no value | select ? from a
 COLUMNS | select columns('k') from a
 interval of months | select interval 1 month
 LIMIT in a subquery | select (select y from b where b.k = a.k limit 2) from a
-subquery in this place | select * from a left join b on y in (select x from a)
-several columns | select * from a where (k, x) not in (select k, y from b)
 ON or USING | select * from a join b
 a.k or b.k | select k from a, b
 Did you mean 'y' | select b.yy from a, b

@@ -36,6 +36,7 @@ class Function:
 
     A call for which `fails` holds is computed on its own, so that an error can name it: by
     `run(call, frame, *args)` if there is one, whose args are columns of the frame or constants.
+    So is every call of a function that is `alone`, because it has to look at its values.
     `strict` says that any null argument makes the result null.
     """
 
@@ -44,6 +45,7 @@ class Function:
     fails: Callable[[Call], bool] = lambda call: False
     run: Callable[..., pl.Series] | None = None
     strict: bool = True
+    alone: Callable[[Call], bool] = lambda call: False
 
 
 class Untyped(Literal):
@@ -72,6 +74,11 @@ def compute(frame: pl.DataFrame, value: pl.Expr) -> pl.Series:
     return frame.select(value).to_series()
 
 
+def unless_null(result: pl.Expr, *args: pl.Expr) -> pl.Expr:
+    """Polars often reads a null argument as "no limit"."""
+    return pl.when(*(arg.is_not_null() for arg in args)).then(result)
+
+
 def quotient(a: pl.Expr, b: pl.Expr | float, dtype: pl.DataType | None = None) -> pl.Expr:
     """Polars divides by a constant through its reciprocal, and so makes 3 / 10 exceed 0.3."""
     return a / (a.is_not_null().cast(dtype or pl.Float64) * b)
@@ -94,12 +101,24 @@ def value_type(arg: Expr) -> pa.DataType:
 
 def common_type(args: Sequence[Expr]) -> pa.DataType | None:
     """The type of a result that may be any of the arguments."""
+    if (ordered := _shared_order(args)) is not None:
+        return ordered
     typed = [value_type(arg) for arg in args if not isinstance(arg, Untyped)]
     result = reduce(_wider, typed, pa.null())
     for arg in sorted((arg for arg in args if isinstance(arg, Untyped)), key=is_untyped_text):
         if result is not None and not _adapts(arg, result):
             result = _wider(result, arg.type)
     return result
+
+
+def _shared_order(args: Sequence[Expr]) -> pa.DataType | None:
+    """The ordered type that the arguments have, or whose categories they are."""
+    type = next((arg.type for arg in args if types.is_ordered(arg.type)), None)
+    if type is None:
+        return None
+    names = [None, *type.categories.to_pylist()]
+    same = (arg.type == type or (isinstance(arg, Literal) and arg.value in names) for arg in args)
+    return type if all(same) else None
 
 
 def _adapts(arg: Literal, type: pa.DataType) -> bool:
@@ -163,6 +182,24 @@ def takes(*parameters: Parameter, gives: pa.DataType | None = None, optional: in
 
 def takes_many(accept: Parameter, gives: pa.DataType) -> Rule:
     return lambda args: takes(*[accept] * max(len(args), 1), gives=gives)(args)
+
+
+def on_values(
+    rule: Rule, apply: Callable[..., pl.Series], *, fails: bool = False, strict: bool = True
+) -> Function:
+    """A function that Polars lacks. `apply(call, *args)` is given Series of equal length."""
+
+    def run(call: Call, frame: pl.DataFrame, *args: pl.Expr) -> pl.Series:
+        series = [compute(frame, arg) for arg in args]
+        height = max(frame.height, 1)
+        full = (s if len(s) == height else s.new_from_index(0, height) for s in series)
+        return apply(call, *full).cast(types.storage(call.type))
+
+    return Function(rule, _no_form, lambda call: fails, run, strict, always)
+
+
+def _no_form(call: Call, *args: pl.Expr) -> pl.Expr:
+    raise AssertionError(f"{call.function} is computed on its own")
 
 
 def simple(rule: Rule, build: Callable[..., pl.Expr], *, strict: bool = True) -> Function:

@@ -11,8 +11,10 @@ from dxjoin.expr.functions.base import (
     Function,
     compute,
     integer_range,
+    unless_null,
     value_type,
 )
+from dxjoin.expr.functions.calendar import calendar
 from dxjoin.expr.functions.rounding import drop_digits
 from dxjoin.expr.tree import Call
 
@@ -22,6 +24,7 @@ Conversion = Callable[[pl.Expr, pa.DataType, pa.DataType], pl.Expr]
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
 )
+_INFINITIES = {"infinity": 1, "inf": 1, "-infinity": -1, "-inf": -1}
 _TIME_OF_DAY = r"[ T]\d\d?:\d\d(:\d\d(\.\d*)?)? ?(Z|[+-]\d\d(:?\d\d)?)?$"
 
 
@@ -79,7 +82,12 @@ def _parse_boolean(text: pl.Expr, source: pa.DataType, target: pa.DataType) -> p
 
 def _parse_date(text: pl.Expr, source: pa.DataType, target: pa.DataType) -> pl.Expr:
     day = text.str.strip_chars().str.replace(_TIME_OF_DAY, "").str.replace_all("/", "-")
-    return day.str.to_date("%Y-%m-%d", strict=False)
+    return _or_infinity(day.str.to_date("%Y-%m-%d", strict=False), text, target)
+
+
+def _or_infinity(moment: pl.Expr, text: pl.Expr, target: pa.DataType) -> pl.Expr:
+    sign = text.str.to_lowercase().replace_strict(_INFINITIES, default=None, return_dtype=pl.Int8)
+    return pl.coalesce(moment, types.infinity(sign, target))
 
 
 def _parse_timestamp(text: pl.Expr, source: pa.DataType, target: pa.DataType) -> pl.Expr:
@@ -95,7 +103,7 @@ def _parse_timestamp(text: pl.Expr, source: pa.DataType, target: pa.DataType) ->
     )
     unit = types.plain(target).unit
     moment = full.str.to_datetime("%Y-%m-%d %H:%M:%S%.f%#z", time_unit=unit, strict=False)
-    return _native(moment, source, target)
+    return _or_infinity(_native(moment, source, target), text, target)
 
 
 def _parse_time(text: pl.Expr, source: pa.DataType, target: pa.DataType) -> pl.Expr:
@@ -119,12 +127,31 @@ def _print_clock(value: pl.Expr, source: pa.DataType, target: pa.DataType) -> pl
     return text + "+00" if types.is_zoned(source) else text
 
 
+def _print_interval(value: pl.Expr, source: pa.DataType, target: pa.DataType) -> pl.Expr:
+    """Whole days, and the rest as a time of day."""
+    ticks, day = value.cast(pl.Duration("us")).to_physical(), 86_400 * 10**6
+    days, rest = ticks.truncdiv(day), ticks.abs() % day
+    clock = _print_clock((rest * 1000).cast(pl.Time), pa.time64("us"), target)
+    parts = (
+        pl.when(days.abs() == 1).then(pl.format("{} day", days)),
+        pl.when(days.abs() > 1).then(pl.format("{} days", days)),
+        pl.when((rest > 0) & (ticks < 0))
+        .then("-" + clock)
+        .when((rest > 0) | (days == 0))
+        .then(clock),
+    )
+    return unless_null(pl.concat_str(parts, separator=" ", ignore_nulls=True), value)
+
+
+def _each_item(items: pl.Expr, source: pa.DataType, target: pa.DataType) -> pl.Expr:
+    given, wanted = (types.decoded(type.field(0).type) for type in (source, target))
+    convert = conversion(given, wanted)
+    assert convert is not None
+    return items.list.eval(convert(pl.element(), given, wanted))
+
+
 def _is_exact(type: pa.DataType) -> bool:
     return types.is_integer(type) or types.is_decimal(type)
-
-
-def _is_moment(type: pa.DataType) -> bool:
-    return types.is_date(type) or types.is_timestamp(type)
 
 
 def _prints_natively(type: pa.DataType) -> bool:
@@ -140,7 +167,7 @@ _CONVERSIONS: list[tuple[Test, Test, Conversion]] = [
     (types.is_float, _is_exact, _from_float),
     (types.is_number, types.is_boolean, lambda value, *_: value != 0),
     (types.is_boolean, types.is_number, lambda value, *to: _native(value.cast(pl.Int8), *to)),
-    (_is_moment, _is_moment, _native),
+    (types.is_moment, types.is_moment, _native),
     (types.is_timestamp, types.is_time, lambda value, *_: value.dt.time()),
     (types.is_duration, types.is_duration, _native),
     (types.is_text, _is_exact, _parse_exact),
@@ -150,6 +177,9 @@ _CONVERSIONS: list[tuple[Test, Test, Conversion]] = [
     (types.is_text, types.is_timestamp, _parse_timestamp),
     (types.is_text, types.is_time, _parse_time),
     (types.is_text, types.is_binary, _native),
+    (types.is_text, types.is_uuid, lambda text, *_: types.parse_uuid(text)),
+    (types.is_uuid, types.is_text, lambda value, *_: types.uuid_text(value)),
+    (types.is_duration, types.is_text, _print_interval),
     (types.is_float, types.is_text, _print_float),
     (lambda type: types.is_timestamp(type) or types.is_time(type), types.is_text, _print_clock),
     (_prints_natively, types.is_text, _native),
@@ -160,10 +190,20 @@ def conversion(source: pa.DataType, target: pa.DataType) -> Conversion | None:
     """How to convert between the types, or None if there is no such cast."""
     if types.is_opaque(source) or types.is_opaque(target):
         return _native if types.is_null(source) or types.same_key(source, target) else None
+    if types.is_uuid(target) and types.is_binary(source):
+        return lambda value, *_: pl.when(value.bin.size() == 16).then(value)
     if types.storage(source) == types.storage(target):
         return _native
     if types.is_nested(source):
-        return _native if types.union_type(source, target) == target else None
+        union = types.union_type(source, target)
+        if union is not None and types.storage(union) == types.storage(target):
+            return _native
+        lists = types.is_list(source) and types.is_list(target)
+        return (
+            _each_item
+            if lists and conversion(*(x.field(0).type for x in (source, target)))
+            else None
+        )
     return next((how for a, b, how in _CONVERSIONS if a(source) and b(target)), None)
 
 
@@ -176,6 +216,8 @@ def _build(call: Call, value: pl.Expr) -> pl.Expr:
 
 def _can_fail(call: Call) -> bool:
     source, target = value_type(call.args[0]), value_type(call)
+    if types.is_uuid(target) and types.is_binary(source):
+        return True
     if types.is_null(source) or types.storage(source) == types.storage(target):
         return False
     if types.is_integer(source) and types.is_integer(target):
@@ -187,7 +229,7 @@ def _can_fail(call: Call) -> bool:
         return source.precision - source.scale + rounds_up > target.precision - target.scale
     if types.is_number(source) and types.is_float(target):
         return types.is_float(source) and source.bit_width > target.bit_width
-    if _is_moment(source) and _is_moment(target):
+    if types.is_moment(source) and types.is_moment(target):
         return types.is_timestamp(target) and target.unit == "ns"
     if types.is_text(target):
         return types.is_binary(source)
@@ -200,14 +242,20 @@ def _checked(call: Call, frame: pl.DataFrame, value: pl.Expr) -> pl.Series:
         digits = source.cast(types.storage(call.type), strict=False)
         if digits.null_count() == source.null_count():
             return digits
-    result = compute(frame, _build(call, value))
+    whole = result = compute(frame, _build(call, value))
+    while isinstance(source.dtype, pl.List) and isinstance(result.dtype, pl.List):
+        source, result = source.explode(), result.explode()
     if result.null_count() > source.null_count():
         culprit = source.filter(result.is_null()).drop_nulls()[0]
         raise BadValueError(
             f"{str(culprit)[:60]!r} is not a valid {types.describe(call.type)}. "
             "Use TRY_CAST to get null instead"
         )
-    return result
+    return whole
+
+
+def _keeps_infinity(call: Call) -> bool:
+    return not types.is_time(call.type)
 
 
 def _exact(call: Call, value: pl.Expr) -> pl.Expr:
@@ -216,7 +264,9 @@ def _exact(call: Call, value: pl.Expr) -> pl.Expr:
 
 # A cast's type is not implied by its argument, so `expr.cast` builds it and there is no rule.
 FUNCTIONS = {
-    "cast": Function(lambda args: None, _build, _can_fail, _checked),
-    "try_cast": Function(lambda args: None, _build),
+    "cast": calendar(
+        Function(lambda args: None, _build, _can_fail, _checked), keeps=_keeps_infinity
+    ),
+    "try_cast": calendar(Function(lambda args: None, _build), keeps=_keeps_infinity),
     "exact_cast": Function(lambda args: None, _exact),
 }

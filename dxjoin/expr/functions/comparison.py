@@ -44,6 +44,8 @@ def _compare(call: Call, a: pl.Expr, b: pl.Expr) -> pl.Expr:
         return pl.lit(None, pl.Boolean)
     if types.storage(left) == types.storage(right):
         return compare(a, b)
+    if types.is_uuid(left) or types.is_uuid(right):
+        return compare(_as_uuid(a, left), _as_uuid(b, right))
     if types.is_temporal(left):
         return compare(_nanoseconds(a, left), _nanoseconds(b, right))
     if (union := types.union_type(left, right)) is not None:
@@ -55,6 +57,13 @@ def _compare(call: Call, a: pl.Expr, b: pl.Expr) -> pl.Expr:
     return compare(_as_decimal(a, left), _as_decimal(b, right))
 
 
+def _as_uuid(value: pl.Expr, type: pa.DataType) -> pl.Expr:
+    """Text that is no UUID equals none."""
+    if not types.is_text(type):
+        return value
+    return pl.when(value.is_not_null()).then(types.parse_uuid(value).fill_null(pl.lit(b"")))
+
+
 def _as_decimal(value: pl.Expr, type: pa.DataType) -> pl.Expr:
     return value.cast(types.storage(types.as_decimal(type)))
 
@@ -62,7 +71,11 @@ def _as_decimal(value: pl.Expr, type: pa.DataType) -> pl.Expr:
 def _nanoseconds(value: pl.Expr, type: pa.DataType) -> pl.Expr:
     """As Int128, because the finer of two units cannot hold all values of the coarser."""
     unit = 86_400 * 10**9 if types.is_date(type) else _NANOSECONDS[types.plain(type).unit]
-    return value.to_physical().cast(pl.Int128) * pl.lit(unit, pl.Int128)
+    exact = value.to_physical().cast(pl.Int128) * pl.lit(unit, pl.Int128)
+    if not types.is_moment(type):
+        return exact
+    sign = types.infinity_sign(value, type)
+    return pl.when(sign == 0).then(exact).otherwise(sign * pl.lit(2**100, pl.Int128))
 
 
 def _against_float(compare: Operator, exact: pl.Expr, type: pa.DataType, real: pl.Expr) -> pl.Expr:
@@ -76,12 +89,13 @@ def _against_float(compare: Operator, exact: pl.Expr, type: pa.DataType, real: p
     return pl.when(tie).then(compare(exact.cast(wide), back)).otherwise(compare(rounded, real))
 
 
-def _in(call: Call, value: pl.Expr, *items: pl.Expr) -> pl.Expr:
+def _in(call: Call, value: pl.Expr) -> pl.Expr:
     """`expr.call` leaves only items of the value's type, none of them null."""
-    if len(items) <= _SHORT_LIST:
-        return pl.any_horizontal([value == item for item in items])
     values = [constant(arg, "An item of IN") for arg in call.args[1:]]
-    return value.is_in(pl.Series(values, dtype=types.storage(call.args[0].type)).implode())
+    stored = types.storage(call.args[0].type)
+    if len(values) <= _SHORT_LIST:
+        return pl.any_horizontal([value == pl.lit(item, stored) for item in values])
+    return value.is_in(pl.Series(values, dtype=stored).implode())
 
 
 FUNCTIONS = {
@@ -89,4 +103,7 @@ FUNCTIONS = {
     **dict.fromkeys(("lt", "le", "gt", "ge"), Function(_order_rule, _compare)),
     "not_distinct": Function(_rule, _compare, strict=False),
     "in": Function(_rule, _in),
+    # `expr.build` makes these two for an ordered type, which it has checked.
+    "rank_of": Function(lambda args: None, lambda call, value: call.args[0].type.ranks(value)),
+    "of_rank": Function(lambda args: None, lambda call, rank: call.type.at(rank)),
 }

@@ -17,6 +17,7 @@ from dxjoin.expr.functions.base import (
     anything,
     common_type,
     compute,
+    constant,
     simple,
     takes,
     takes_many,
@@ -48,6 +49,15 @@ def _case(call: Call, *args: pl.Expr) -> pl.Expr:
     return chain.otherwise(args[-1])
 
 
+def _lookup(call: Call, value: pl.Expr) -> pl.Expr:
+    """A CASE of `value = constant THEN constant`: each key and its result, then the default."""
+    *pairs, default = (constant(arg, "An entry") for arg in call.args[1:])
+    keys = pl.Series(pairs[::2], dtype=types.storage(call.args[0].type))
+    results = pl.Series([*pairs[1::2], default], dtype=types.storage(call.type))
+    places = pl.int_range(len(keys), dtype=pl.UInt32, eager=True)
+    return pl.lit(results).gather(value.replace_strict(keys, places, default=len(keys)))
+
+
 def _extreme(call: Call, *args: pl.Expr) -> pl.Expr:
     greatest = call.function == "greatest"
     result = pl.max_horizontal(args) if greatest else pl.min_horizontal(args)
@@ -75,6 +85,7 @@ FUNCTIONS = {
     "is_null": simple(takes(anything, gives=BOOLEAN), pl.Expr.is_null, strict=False),
     "is_not_null": simple(takes(anything, gives=BOOLEAN), pl.Expr.is_not_null, strict=False),
     "case": Function(_case_rule, _case, strict=False),
+    "lookup": Function(lambda args: None, _lookup, strict=False),
     "coalesce": Function(_choice_rule, lambda call, *args: pl.coalesce(args), strict=False),
     "greatest": Function(_extreme_rule, _extreme, strict=False),
     "least": Function(_extreme_rule, _extreme, strict=False),

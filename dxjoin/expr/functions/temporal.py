@@ -13,6 +13,7 @@ from dxjoin import types
 from dxjoin.errors import QueryError, suggest
 from dxjoin.expr.functions.base import (
     BIGINT,
+    BOOLEAN,
     DATE,
     DOUBLE,
     INTERVAL,
@@ -21,6 +22,7 @@ from dxjoin.expr.functions.base import (
     Function,
     Rule,
     Signature,
+    a_double,
     a_text,
     always,
     an_integer,
@@ -33,6 +35,7 @@ from dxjoin.expr.functions.base import (
     takes,
     value_type,
 )
+from dxjoin.expr.functions.calendar import calendar
 from dxjoin.expr.tree import Call, Expr
 
 MONTHS = {"year": 12, "quarter": 3, "month": 1}
@@ -46,6 +49,7 @@ MICROSECONDS = {
     "microsecond": 1,
 }
 _UNITS = (*MONTHS, *MICROSECONDS)
+_SHORT = {"s": "second", "ms": "millisecond", "us": "microsecond"}
 _SYNONYMS = {
     "dayofweek": "dow",
     "weekday": "dow",
@@ -54,6 +58,15 @@ _SYNONYMS = {
     "weekofyear": "week",
     "min": "minute",
     "sec": "second",
+    "centurie": "century",
+    "mon": "month",
+    "yr": "year",
+    "y": "year",
+    "w": "week",
+    "d": "day",
+    "h": "hour",
+    "hr": "hour",
+    "m": "minute",
 }
 _CLOCK: dict[str, Callable[[pl.Expr], pl.Expr]] = {
     "hour": lambda x: x.dt.hour(),
@@ -65,6 +78,9 @@ _CLOCK: dict[str, Callable[[pl.Expr], pl.Expr]] = {
 PARTS = _CLOCK | {
     "year": lambda x: x.dt.year(),
     "decade": lambda x: x.dt.year().truncdiv(10),
+    "century": lambda x: (x.dt.year() - 1) // 100 + 1,
+    "millennium": lambda x: (x.dt.year() - 1) // 1000 + 1,
+    "yearweek": lambda x: x.dt.iso_year() * 100 + x.dt.week(),
     "isoyear": lambda x: x.dt.iso_year(),
     "quarter": lambda x: x.dt.quarter(),
     "month": lambda x: x.dt.month(),
@@ -87,7 +103,8 @@ _SPECIFIERS = {
 
 
 def unit_named(name: object, known: Sequence[str] = _UNITS) -> str:
-    singular = str(name).lower().removesuffix("s")
+    word = str(name).lower()
+    singular = _SHORT.get(word) or word.removesuffix("s")
     unit = _SYNONYMS.get(singular, singular)
     if unit not in known:
         raise QueryError(f"The date part {name!r} is not supported here. {suggest(unit, known)}")
@@ -98,7 +115,7 @@ def _unit(arg: Expr, known: Sequence[str] = _UNITS) -> str:
     return unit_named(constant(arg, "A date part"), known)
 
 
-a_moment = parameter(lambda type: types.is_date(type) or types.is_timestamp(type), TIMESTAMP)
+a_moment = parameter(types.is_moment, TIMESTAMP)
 a_date = parameter(types.is_date, DATE)
 an_interval = parameter(types.is_duration, INTERVAL, convert=True)
 
@@ -224,30 +241,63 @@ def _subtraction_rule(args: Sequence[Expr]) -> Signature | None:
     return _shift_rule(args) or _difference_rule(args)
 
 
+def _try_parse(call: Call, text: pl.Expr, _: pl.Expr) -> pl.Expr:
+    return text.str.to_datetime(_format(call.args[1]), time_unit="us", strict=False)
+
+
+def _divided(call: Call, interval: pl.Expr, divisor: pl.Expr) -> pl.Expr:
+    ticks = quotient(interval.to_physical().cast(pl.Float64), pl.when(divisor != 0).then(divisor))
+    return ticks.round(0).cast(pl.Int64).cast(types.storage(call.type))
+
+
+def _gives_moment(call: Call) -> bool:
+    return types.is_moment(call.type)
+
+
+def _shifting(rule: Rule, apply: Callable[[pl.Expr, pl.Expr], pl.Expr]) -> Function:
+    return calendar(Function(rule, _on_ticks(apply), always), keeps=_gives_moment)
+
+
+_PARSE = _format_rule(takes(a_text, a_text, gives=TIMESTAMP))
+
 FUNCTIONS = {
-    "date_part": Function(_part_rule, _part),
-    "date_trunc": Function(_unit_rule(1), _truncate),
-    "date_diff": Function(_unit_rule(2, BIGINT), _boundaries),
-    "strftime": Function(
-        _format_rule(takes(a_timestamp, a_text, gives=TEXT)),
-        lambda call, value, _: value.dt.to_string(_format(call.args[1])),
+    "date_part": calendar(Function(_part_rule, _part)),
+    "date_trunc": calendar(Function(_unit_rule(1), _truncate), keeps=True),
+    "date_diff": calendar(Function(_unit_rule(2, BIGINT), _boundaries)),
+    "strftime": calendar(
+        Function(
+            _format_rule(takes(a_timestamp, a_text, gives=TEXT)),
+            lambda call, value, _: value.dt.to_string(_format(call.args[1])),
+        ),
+        keeps=True,
     ),
-    "strptime": Function(_format_rule(takes(a_text, a_text, gives=TIMESTAMP)), _parse, always),
-    "dayname": simple(takes(a_moment, gives=TEXT), lambda x: x.dt.to_string("%A")),
-    "monthname": simple(takes(a_moment, gives=TEXT), lambda x: x.dt.to_string("%B")),
-    "last_day": simple(takes(a_moment, gives=DATE), lambda x: x.dt.month_end()),
+    "strptime": Function(_PARSE, _parse, always),
+    "try_strptime": Function(_PARSE, _try_parse),
+    "dayname": calendar(simple(takes(a_moment, gives=TEXT), lambda x: x.dt.to_string("%A"))),
+    "monthname": calendar(simple(takes(a_moment, gives=TEXT), lambda x: x.dt.to_string("%B"))),
+    "last_day": calendar(simple(takes(a_moment, gives=DATE), lambda x: x.dt.month_end())),
+    "is_infinite_moment": Function(
+        takes(a_moment, gives=BOOLEAN),
+        lambda call, value: types.infinity_sign(value, call.args[0].type) != 0,
+    ),
     "make_date": Function(
         takes(an_integer, an_integer, an_integer, gives=DATE),
         lambda call, year, *rest: pl.date(year.cast(pl.Int32), *(x.cast(pl.Int8) for x in rest)),
         always,
     ),
-    "add_months": Function(
-        takes(_shiftable, an_integer),
-        lambda call, value, months: value.dt.offset_by(months.cast(pl.String) + "mo"),
-        always,
+    "add_months": calendar(
+        Function(
+            takes(_shiftable, an_integer),
+            lambda call, value, months: value.dt.offset_by(months.cast(pl.String) + "mo"),
+            always,
+        ),
+        keeps=True,
     ),
-    # `expr.call` turns +, - and * into these when an operand is a date, timestamp or interval.
-    "time_add": Function(_shift_rule, _on_ticks(pl.Expr.add), always),
-    "time_sub": Function(_subtraction_rule, _on_ticks(pl.Expr.sub), always),
+    # `expr.call` turns the operators into these when an operand is a date, timestamp or interval.
+    "time_add": _shifting(_shift_rule, pl.Expr.add),
+    "time_sub": _shifting(_subtraction_rule, pl.Expr.sub),
     "time_mul": Function(takes(an_interval, an_integer), _on_ticks(pl.Expr.mul), always),
+    "time_div": Function(takes(an_interval, a_double), _divided, always),
+    "time_neg": simple(takes(an_interval), pl.Expr.neg),
+    "time_abs": simple(takes(an_interval), pl.Expr.abs),
 }

@@ -20,7 +20,9 @@ from dxjoin.expr.functions.base import (
     simple,
     takes,
     takes_many,
+    unless_null,
 )
+from dxjoin.expr.functions.nested import span
 from dxjoin.expr.tree import Call, Expr, Literal
 
 
@@ -76,11 +78,6 @@ def _length(text: pl.Expr) -> pl.Expr:
     return text.str.len_chars().cast(pl.Int64)
 
 
-def _unless_null(result: pl.Expr, *args: pl.Expr) -> pl.Expr:
-    """Polars reads a null length or set of characters as "no limit"."""
-    return pl.when(*(arg.is_not_null() for arg in args)).then(result)
-
-
 def _substring(call: Call, text: pl.Expr, start: pl.Expr, count: pl.Expr | None = None) -> pl.Expr:
     match call.args[1:]:
         case (Literal(int(first)),) if first > 0:
@@ -95,6 +92,10 @@ def _substring(call: Call, text: pl.Expr, start: pl.Expr, count: pl.Expr | None 
     return text.str.slice(low, high - low)
 
 
+def _slice(text: pl.Expr, first: pl.Expr, last: pl.Expr) -> pl.Expr:
+    return unless_null(text.str.slice(*span(_length(text), first, last)), first, last)
+
+
 def _position(text: pl.Expr, part: pl.Expr) -> pl.Expr:
     # `find` counts bytes, so measure the text before the match instead.
     before = _length(text.str.split(part).list.first())
@@ -105,7 +106,7 @@ def _position(text: pl.Expr, part: pl.Expr) -> pl.Expr:
 def _split_part(text: pl.Expr, separator: pl.Expr, number: pl.Expr) -> pl.Expr:
     part = text.str.split(separator).list.get(number - (number > 0), null_on_oob=True)
     found = pl.when(number != 0).then(part).fill_null("")
-    return _unless_null(found, text, separator, number)
+    return unless_null(found, text, separator, number)
 
 
 def _replace(call: Call, text: pl.Expr, old: pl.Expr, new: pl.Expr) -> pl.Expr:
@@ -113,13 +114,13 @@ def _replace(call: Call, text: pl.Expr, old: pl.Expr, new: pl.Expr) -> pl.Expr:
         case (Literal(str(before)), Literal(str(after))) if before:
             return text.str.replace_all(before, after, literal=True)
     replaced = pl.when(old == "").then(text).otherwise(text.str.split(old).list.join(new))
-    return _unless_null(replaced, new)
+    return unless_null(replaced, new)
 
 
 def _trimmer(method: str) -> Function:
     def trim(text: pl.Expr, characters: pl.Expr | None = None) -> pl.Expr:
         strip = getattr(text.str, method)
-        return strip(" ") if characters is None else _unless_null(strip(characters), characters)
+        return strip(" ") if characters is None else unless_null(strip(characters), characters)
 
     return simple(takes(a_text, a_text, gives=TEXT, optional=1), trim)
 
@@ -154,7 +155,7 @@ def _regexp_replace(call: Call, text: pl.Expr, *_: pl.Expr) -> pl.Expr:
 
 def _regexp_extract(call: Call, text: pl.Expr, pattern: pl.Expr, *_: pl.Expr) -> pl.Expr:
     group = constant(call.args[2], "A group") if len(call.args) > 2 else 0
-    return _unless_null(text.str.extract(pattern, group).fill_null(""), text)
+    return unless_null(text.str.extract(pattern, group).fill_null(""), text)
 
 
 def _regex_rule(rule: Rule) -> Rule:
@@ -190,6 +191,7 @@ FUNCTIONS = {
     "substring": Function(
         takes(a_text, an_integer, an_integer, gives=TEXT, optional=1), _substring
     ),
+    "text_slice": simple(takes(a_text, an_integer, an_integer, gives=TEXT), _slice),
     "left": simple(_END, lambda text, count: text.str.head(count)),
     "right": simple(_END, lambda text, count: text.str.tail(count)),
     "trim": _trimmer("strip_chars"),

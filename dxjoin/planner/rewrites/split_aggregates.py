@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import reduce
 
-from dxjoin.expr import aggregate, call, cast, literal, show
-from dxjoin.expr.aggregates import SPREADS
+from dxjoin.expr import call, cast, literal, show
+from dxjoin.expr.aggregates import SPREADS, decomposed
 from dxjoin.expr.functions.base import DOUBLE
-from dxjoin.expr.tree import AggregateCall, Column, Expr, Literal
+from dxjoin.expr.tree import AggregateCall, Column, Expr
 from dxjoin.plan.derive import column_for, extended, shared
 from dxjoin.plan.logical import Aggregate, Join, Key, Node, Project
 from dxjoin.plan.traverse import fresh, transform
@@ -28,20 +28,8 @@ def _split(node: Aggregate) -> Node:
         return primitives.setdefault(wanted, column or Column.new(show(wanted), wanted.type))
 
     def value(column: Column, whole: AggregateCall) -> Expr:
-        function, arg, distinct = whole.function, whole.arg, whole.distinct
-        if function == "count" and isinstance(arg, Literal) and not distinct:
-            return primitive(whole if arg.value is None else aggregate("count"), column)
-        if arg is None or function not in ("avg", *SPREADS):
-            return primitive(whole, column)
-        count = primitive(aggregate("count", arg, distinct))
-        if function == "avg":
-            total = primitive(aggregate("sum", arg, distinct))
-            return call("div", cast(total, DOUBLE), count)
-        squares = primitive(aggregate("m2", arg if distinct else cast(arg, DOUBLE), distinct))
-        freedom = call("sub", count, literal(1)) if function.endswith("samp") else count
-        spread = call("div", squares, freedom)
-        spread = call("sqrt", spread) if function.startswith("stddev") else spread
-        return call("case", call("gt", freedom, literal(0)), spread, literal(None))
+        kept = whole.function not in ("avg", *SPREADS)
+        return decomposed(whole, lambda part: primitive(part, column if kept else None))
 
     results = [(column, value(column, whole)) for column, whole in node.aggregates]
     child = extended(node.child, ((column, arg) for arg, column in arguments.items()))
@@ -57,7 +45,7 @@ def _aggregated(child: Node, keys: tuple[Column, ...], calls: Calls) -> Node:
     for one, column in calls.items():
         passes.setdefault(one.arg if one.distinct else None, {})[one] = column
     # Plain aggregates ride along with another pass, unless their parts cannot be merged there.
-    if len(passes) > 1 and all(one.function != "m2" for one in passes.get(None, ())):
+    if len(passes) > 1 and all(one.function not in ("m2", "list") for one in passes.get(None, ())):
         plain = passes.pop(None, {})
         next(iter(passes.values())).update(plain)
     if len(passes) <= 1:
