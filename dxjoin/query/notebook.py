@@ -22,7 +22,8 @@ _CELL = 'style="text-align:left;padding:.1em .8em .1em 0"'
 def as_html(schema: pa.Schema, plan: Node) -> str:
     rows = [
         f"<tr><td {_CELL}>{escape(field.name)}</td>"
-        f'<td {_CELL}><span style="opacity:.65">{escape(types.describe(field.type))}</span></td></tr>'
+        f'<td {_CELL}><span style="opacity:.65">{escape(types.describe(field.type))}</span>'
+        "</td></tr>"
         for field in islice(schema, _MOST_COLUMNS)
     ]
     if len(schema) > _MOST_COLUMNS:
@@ -68,6 +69,17 @@ def _detail(node: Node) -> str | None:
             return ", ".join(made) or None
         case logical.Join():
             return f"{node.how} on {show(node.condition)}" if node.condition else "cross"
+        case logical.AsOfJoin():
+            near = node.nearest
+            by = f" by {', '.join(key.left.name for key in node.keys)}" if node.keys else ""
+            return f"{node.how}, {near.direction} from {near.left.name} to {near.right.name}{by}"
+        case logical.Window():
+            by = f" by {', '.join(key.name for key in node.keys)}" if node.keys else ""
+            return ", ".join(column.name for column, _ in node.calls) + by
+        case logical.Unnest():
+            return ", ".join(listed.name for _, listed in node.lists)
+        case logical.MapBatches():
+            return str(getattr(node.function, "__name__", ""))
         case logical.Aggregate():
             calls = ", ".join(show(call) for _, call in node.aggregates) or "distinct"
             return calls + (f" by {', '.join(key.name for key in node.keys)}" if node.keys else "")

@@ -1,21 +1,27 @@
 """`Query`, a thin and immutable handle on a logical plan, and `scan`, which starts one."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+import polars as pl
 import pyarrow as pa
 
 from dxjoin import execution, io, types
 from dxjoin.errors import OptionError
 from dxjoin.expr.tree import Column
+from dxjoin.io.frames.to_polars import to_polars
+from dxjoin.io.source import Source
 from dxjoin.options import Options, check
 from dxjoin.plan.logical import Aggregate, Filter, Limit, Node, Scan
 from dxjoin.plan.traverse import walk
-from dxjoin.query import bind_join, columns
+from dxjoin.query import bind_join, columns, notebook
+from dxjoin.query.bind_map import map_batches
+from dxjoin.query.diagnosis import Diagnosis, diagnose
+from dxjoin.query.progress_bar import progress_bar
 from dxjoin.sql.relation import Item, Relation
 
 if TYPE_CHECKING:
@@ -38,10 +44,15 @@ def scan(data: Any, *, name: str | None = None, **settings: Any) -> "Query":
             raise OptionError(f"{min(settings)}= applies to files and frames, not to a Query.")
         return data if name is None else data.alias(name)
     name = None if name is None else columns.text(name)
-    source = io.open_source(data, run=execution.map_tasks, name=name, **settings)
+    with progress_bar():
+        source = io.open_source(data, run=execution.map_tasks, name=name, **settings)
+    return _scan_of(source, {})
+
+
+def _scan_of(source: Source, given: Mapping[str, Any]) -> "Query":
     fields = tuple((Column.new(field.name, field.type), field.name) for field in source.schema)
     plan = Scan(source, source.name or "table", fields)
-    return Query(Relation.of(plan, source.name or None), source.name, {})
+    return Query(Relation.of(plan, source.name or None), source.name, given)
 
 
 class Query:
@@ -78,6 +89,9 @@ class Query:
     def __repr__(self) -> str:
         described = ", ".join(f"{field.name} {types.describe(field.type)}" for field in self.schema)
         return f"Query({described})"
+
+    def _repr_html_(self) -> str:
+        return notebook.as_html(self.schema, self.node)
 
     # Building
 
@@ -185,17 +199,45 @@ class Query:
                 )
         return self._over(Limit(self.relation.plan, int(count), int(offset)))
 
+    def map_batches(self, function: Callable[[pa.RecordBatch], Any], schema: Any) -> "Query":
+        """The rows that `function` returns for each Arrow batch, as an Arrow, Polars or pandas
+        frame. `schema` has their columns: an Arrow schema, or a mapping of names to types.
+
+        The function runs in tasks, on batches of any size, and may be given a row more than once.
+        """
+        mapped = map_batches(self.relation, function, schema)
+        return self._with(Relation.of(mapped, self.name or None))
+
     # Running
 
+    @progress_bar()
+    def persist(self) -> "Query":
+        """Run the query, and return one over its rows. Dask holds them until that is dropped."""
+        return _scan_of(
+            scan(self.to_arrow(), name=self.name or None).relation.plan.source, self.given
+        )
+
+    def __arrow_c_schema__(self) -> object:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The result for Polars, DuckDB, pyarrow and the like, computed as they ask for batches."""
+        schema, frames = self.schema, execution.stream(self.node, self.settings)
+        batches = (batch for x in frames for batch in io.to_arrow([x], schema).to_batches())
+        reader = pa.RecordBatchReader.from_batches(schema, batches)
+        return reader.__arrow_c_stream__(requested_schema)
+
     def to_arrow(self) -> pa.Table:
-        partitions, _ = execution.collect(self.node, self.settings)
-        return io.to_arrow(partitions, self.schema)
+        return io.to_arrow(self._collected(), self.schema)
+
+    def to_polars(self) -> pl.DataFrame:
+        return to_polars(self._collected(), self.schema)
 
     def to_pandas(self) -> "pd.DataFrame":
         """The result, with nullable dtypes for integers and booleans."""
-        partitions, _ = execution.collect(self.node, self.settings)
-        return io.to_pandas(partitions, self.schema)
+        return io.to_pandas(self._collected(), self.schema)
 
+    @progress_bar()
     def to_dask(self) -> "dd.DataFrame":
         """Runs the stages that planning needs, and returns the last one as a lazy DataFrame."""
         convert = partial(io.to_pandas, schema=self.schema)
@@ -205,10 +247,12 @@ class Query:
         """The first `n` rows, in pandas."""
         return self.limit(n).to_pandas()
 
+    @progress_bar()
     def count(self) -> int:
         """The number of rows."""
         return execution.count(self.node, self.settings)
 
+    @progress_bar()
     def to_parquet(
         self,
         path: str | os.PathLike[str],
@@ -230,6 +274,7 @@ class Query:
         )
         return execution.write(self.node, sink, self.settings)
 
+    @progress_bar()
     def to_csv(
         self,
         path: str | os.PathLike[str],
@@ -249,9 +294,21 @@ class Query:
         )
         return execution.write(self.node, sink, self.settings)
 
+    @progress_bar()
     def explain(self, analyze: bool = False) -> "execution.Plan":
         """The plan, with estimates. With `analyze` the query runs, and real figures are added."""
         return execution.explain(self.node, self.settings, analyze)
+
+    @progress_bar()
+    def diagnose(self) -> Diagnosis:
+        """Why each join lost or multiplied rows. It runs its own queries, and changes nothing."""
+        # A method or an order was chosen for this query's joins, and may not suit those that ask.
+        given = {**self.given, "method": "auto", "order": "auto", "estimates": "sample"}
+        return diagnose(self.node, lambda plan: Query(Relation.of(plan), "", given))
+
+    @progress_bar()
+    def _collected(self) -> list[pl.DataFrame]:
+        return execution.collect(self.node, self.settings)[0]
 
     def _with(self, relation: Relation) -> "Query":
         return Query(relation, self.name, self.given)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from dxjoin.expr import show
-from dxjoin.expr.tree import Column, Expr, columns_of, conjunction
-from dxjoin.plan.logical import Join, Node, Project
+from dxjoin.expr.tree import Column, Expr, columns_of
+from dxjoin.plan.logical import AsOfJoin, Node, Project
 from dxjoin.query.diagnosis.key_counts import KeyCounts, largest, totals
 from dxjoin.query.diagnosis.near_misses import near_misses, repairs
 from dxjoin.query.diagnosis.report import Diagnosis, JoinReport, KeyRows, Multiplier, SideReport
@@ -42,7 +42,9 @@ class _Examination:
 
     def report(self) -> JoinReport:
         join = self._join
-        left, right = (self._counts(side, side.plan, side.keys) for side in (self._left, self._right))
+        left, right = (
+            self._counts(side, side.plan, side.keys) for side in (self._left, self._right)
+        )
         left, right = (replace(side, query=side.query.persist()) for side in (left, right))
         both = (
             left.query.join(right.query, condition=left.equals(right))
@@ -57,15 +59,17 @@ class _Examination:
             self._described(self._right, self._left, right, left, found["right"]),
         )
         multipliers: tuple[Multiplier, ...] = ()
-        if join.keys and found["many"] and join.node.how not in _KEEPS_LEFT_ONCE:
+        as_of = isinstance(join.node, AsOfJoin)
+        if join.keys and found["many"] and not as_of and join.node.how not in _KEEPS_LEFT_ONCE:
             multipliers = tuple(
                 Multiplier(tuple(row[key] for key in left.keys), row["ln"], row["rn"])
                 for row in largest(both.filter("rn > 1"), "pairs", left.keys).to_arrow().to_pylist()
             )
         terms = [f"{show(key.left)} = {show(key.right)}" for key in join.keys]
+        terms += map(show, join.others)
         return JoinReport(
-            how=join.node.how if join.keys or join.others else "cross",
-            on=" and ".join([*terms, *map(show, join.others)]),
+            how=(join.node.how if terms else "cross") + " as-of" * as_of,
+            on=" and ".join(terms),
             rows=self._result_rows(*sides, found["pairs"]),
             left=sides[0],
             right=sides[1],
@@ -114,15 +118,24 @@ class _Examination:
                 examples=_examples(lost),
                 near_misses=near_misses(lost, other, repairs(own, other)),
             )
-        if join.others:
-            anti = Join(side.plan, opposite.plan, "anti", join.node.condition)
-            lost = self._counts(side, anti, side.shown)
+        return self._with_condition(report, side, opposite) if join.others else report
+
+    def _with_condition(self, by_key: SideReport, side: _Side, opposite: _Side) -> SideReport:
+        """Keys do not tell which rows match, so the join itself is asked."""
+        node, examples = self._join.node, by_key.examples
+        if isinstance(node, AsOfJoin) and side is self._right:
+            # Of the right rows that share a key and a time, one is chosen.
+            chosen = (*(key.right for key in node.keys), node.nearest.right)
+            matched = self._counts(side, replace(node, how="inner"), chosen).query.count()
+        else:
+            left, right = side.plan, opposite.plan
+            lost = self._counts(side, replace(node, left=left, right=right, how="anti"), side.shown)
             lost = replace(lost, query=lost.query.persist())
-            matched = report.rows - totals(lost.query, rows=f"sum({lost.rows})")["rows"]
-            report = replace(report, matched=matched, failed_condition=by_key - matched)
-            if side.shown and not join.keys:
-                report = replace(report, examples=_examples(lost))
-        return report
+            matched = by_key.rows - totals(lost.query, rows=f"sum({lost.rows})")["rows"]
+            if side.shown and not self._join.keys:
+                examples = _examples(lost)
+        failed = by_key.matched - matched if self._join.keys else 0
+        return replace(by_key, matched=matched, failed_condition=failed, examples=examples)
 
     def _result_rows(self, left: SideReport, right: SideReport, pairs_by_key: int) -> int:
         node = self._join.node

@@ -84,5 +84,7 @@ def _precision(side: KeyCounts, key: str) -> int:
     """The place in _UNITS of the largest unit of which every value is a whole number."""
     if types.is_date(side.query.schema.field(key).type):
         return 0
-    finer = totals(side.query, **{u: f"count_if(date_trunc('{u}', {key}) <> {key})" for u in _UNITS})
+    finer = totals(
+        side.query, **{u: f"count_if(date_trunc('{u}', {key}) <> {key})" for u in _UNITS}
+    )
     return sum(count > 0 for count in finer.values())

@@ -69,7 +69,7 @@ class SideReport:
             yield f"no partner: {rows} with {_listed(self.unmatched_keys, self.examples)}"
         elif self.examples:
             yield f"no partner: {', '.join(map(_with_rows, self.examples))}"
-        if self.failed_condition and (self.unmatched_keys or not self.examples):
+        if self.failed_condition:
             yield f"failed the rest of the condition: {_count(self.failed_condition, 'row')}"
         for miss in self.near_misses:
             yield (

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
+
 from dxjoin.expr.tree import Call, Expr, columns_of, conjunction, conjuncts
-from dxjoin.plan.derive import reads_only, where
-from dxjoin.plan.logical import Checked, Filter, Join, Node, Scan, Shared
+from dxjoin.plan.building import reads_only, where
+from dxjoin.plan.logical import AsOfJoin, Checked, Filter, Join, Node, Scan, Shared
 from dxjoin.plan.traverse import children, transform, walk
 
 
@@ -18,7 +20,7 @@ class KeyPair:
 
 @dataclass(frozen=True)
 class WrittenJoin:
-    node: Join
+    node: Join | AsOfJoin
     keys: Sequence[KeyPair]
     others: Sequence[Expr]
     """The rest of the condition."""
@@ -29,7 +31,7 @@ def written_joins(plan: Node) -> Iterator[WrittenJoin]:
     pending, tokens = [(_plain(plan), False)], set()
     while pending:
         node, entered = pending.pop()
-        if entered and isinstance(node, Join):
+        if entered and isinstance(node, Join | AsOfJoin):
             yield _divided(node)
         elif isinstance(node, Shared) and node.token not in tokens:
             tokens.add(node.token)
@@ -94,7 +96,14 @@ def _linked(tables: list[Node], terms: list[Expr]) -> Node:
     return where(plan, terms)
 
 
-def _divided(join: Join) -> WrittenJoin:
+def _divided(join: Join | AsOfJoin) -> WrittenJoin:
+    if isinstance(join, AsOfJoin):
+        pairs = [KeyPair(key.left, key.right, key.nulls_equal) for key in join.keys]
+        near = join.nearest
+        sign = {"backward": "g", "forward": "l"}.get(near.direction)
+        function = sign + ("t" if near.strict else "e") if sign else "nearest"
+        rule = Call(function, (near.left, near.right), pa.bool_())
+        return WrittenJoin(join, pairs, [rule, *conjuncts(join.condition)])
     left, right, keys, others = set(join.left.columns), set(join.right.columns), [], []
     for term in conjuncts(join.condition):
         match term:
