@@ -36,7 +36,8 @@ def as_html(schema: pa.Schema, plan: Node) -> str:
         "<code>explain()</code> the plan that would run.</span>"
         '<div style="display:flex;flex-wrap:wrap;gap:1em 2em;margin-top:.5em">'
         f'<div style="max-height:24em;overflow:auto"><table>{"".join(rows)}</table></div>'
-        '<pre style="flex:1;min-width:20em;margin:0;white-space:pre;overflow:auto">'
+        '<pre style="flex:1;min-width:20em;margin:0;white-space:pre;overflow:auto;'
+        'font-family:monospace">'
         f"{chr(10).join(lines)}</pre></div></div>"
     )
 

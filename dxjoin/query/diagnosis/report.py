@@ -122,7 +122,8 @@ class Diagnosis:
         return "\n\n".join(reports) or "The query has no join."
 
     def _repr_html_(self) -> str:
-        return f'<pre style="white-space:pre-wrap">{html.escape(repr(self))}</pre>'
+        text = html.escape(repr(self))
+        return f'<pre style="white-space:pre-wrap;font-family:monospace">{text}</pre>'
 
 
 def _plain(value: Any) -> Any:
