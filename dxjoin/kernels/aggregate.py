@@ -1,20 +1,30 @@
 """Hive's GBY inside one task: each aggregate's partial, merge and final step.
 
 A state is a frame of the keys and, for each aggregate, a column with its output's name. m2 also
-carries a count and a mean, and merges by Chan's formula, which does not cancel.
+carries a count and means, and merges by Chan's formula, which does not cancel. Groups come out in
+the order in which they first appear.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from dxjoin import types
 from dxjoin.errors import EvaluationError
 from dxjoin.expr.tree import AggregateCall, Column
-from dxjoin.kernels.fold import folded
+from dxjoin.kernels.buffers import series_of
+from dxjoin.kernels.fold import Folder, sums_by
+from dxjoin.kernels.frames import assemble
+from dxjoin.kernels.gather import take
+from dxjoin.kernels.groups import Groups
+from dxjoin.kernels.operand import Operand
 from dxjoin.kernels.rows import Rows
+
+_MOMENT_PARTS = {"n": pl.Int64(), "mean": pl.Float64(), "mean2": pl.Float64()}
 
 
 @dataclass(frozen=True)
@@ -34,155 +44,134 @@ class Aggregation:
         for column, call in self.calls:
             dtypes[column.id] = types.storage(call.type)
             if call.function == "m2":
-                dtypes |= {f"{column.id}n": pl.Int64(), f"{column.id}mean": pl.Float64()}
+                parts = list(_MOMENT_PARTS.items())[: 1 + _variables(call)]
+                dtypes |= {column.id + part: dtype for part, dtype in parts}
         return dtypes
 
     def partial(self, rows: Rows) -> pl.DataFrame:
         """The state of each group of input rows."""
-        folds = {
-            c.id: (call.function, _argument(call) if call.arg else None) for c, call in self.calls
-        }
-        if (states := folded(rows, self.keys, folds)) is not None:
-            return self._typed(states)
-        frame, exprs = rows.frame(self.inputs), []
-        for column, call in self.calls:
-            if call.arg is None:
-                exprs.append(pl.len().alias(column.id))
-                continue
-            series = frame[_argument(call)]
-            value = pl.col(series.name)
-            if call.function == "count":
-                exprs.append(value.count().alias(column.id))
-            elif call.function == "m2":
-                exprs += [
-                    (value.var(ddof=0) * value.count()).alias(column.id),
-                    value.count().alias(f"{column.id}n"),
-                    value.mean().alias(f"{column.id}mean"),
-                ]
-            else:
-                exprs += _reduce(call.function, series, column.id)
-        return self._grouped(frame, exprs, by_sort=False)
+        keyed = rows.read(self.keys)
+        return self._states(rows, keyed, self._groups(keyed), _partial)
 
     def unaggregated(self, frame: pl.DataFrame) -> pl.DataFrame:
         """A state for each input row, for when grouping does not reduce."""
-        columns = [frame[key] for key in self.keys]
-        for _, call in self.calls:
-            if call.arg is None:
-                columns.append(pl.repeat(1, frame.height, dtype=pl.Int64, eager=True))
-            elif call.function == "count":
-                columns.append(frame[_argument(call)].is_not_null())
-            elif call.function == "m2":
-                value = frame[_argument(call)]
-                columns += [value * 0.0, value.is_not_null(), value]
-            else:
-                columns.append(frame[_argument(call)])
-        named = zip([*self.keys, *self.state], columns, strict=True)
-        return self._typed(pl.DataFrame(dict(named)))
+        rows = Rows.of(frame)
+        return self._states(rows, rows, Groups.each(frame.height), _partial)
 
     def merge(self, states: pl.DataFrame, by_sort: bool = False) -> pl.DataFrame:
-        """One state for each group. Merged by sort, the groups come out in the states' order."""
-        folds = {c.id: (call.function.replace("count", "sum"), c.id) for c, call in self.calls}
-        if not by_sort and (merged := folded(Rows.of(states), self.keys, folds)) is not None:
-            return self._typed(merged)
-        exprs = []
-        for column, call in self.calls:
-            if call.function == "m2":
-                m2, n, mean = (pl.col(column.id + part) for part in ("", "n", "mean"))
-                origin = mean.drop_nulls().first()
-                overall = origin + ((mean - origin) * n).sum() / n.sum()
-                spread = m2.sum() + (n * (mean - overall) ** 2).sum()
-                exprs += [
-                    pl.when(n.sum() > 0).then(spread).alias(column.id),
-                    n.sum(),
-                    overall.alias(f"{column.id}mean"),
-                ]
-            elif call.function == "count":
-                exprs.append(pl.col(column.id).sum())
-            else:
-                exprs += _reduce(call.function, states[column.id], column.id)
-        return self._grouped(states, exprs, by_sort)
+        """One state for each group. `by_sort` says that a group's states are together."""
+        rows = Rows.of(states.rechunk())
+        runs = by_sort and self.keys and states.height
+        groups = Groups.runs(states.select(self.keys)) if runs else self._groups(rows)
+        return states if groups.singletons else self._states(rows, rows, groups, _merge)
 
     def final(self, states: pl.DataFrame) -> pl.DataFrame:
         names = [*self.keys, *(column.id for column, _ in self.calls)]
         return pl.DataFrame([states[name] for name in names]) if names else pl.DataFrame(height=1)
 
-    def _grouped(self, frame: pl.DataFrame, exprs: list[pl.Expr], by_sort: bool) -> pl.DataFrame:
-        if not (self.keys or exprs):
-            return pl.DataFrame(height=1)
-        lazy = frame.lazy()
-        if not self.keys:
-            lazy = lazy.select(exprs)
-        elif by_sort:
-            # The rows are sorted, so a group ends where the key changes.
-            run = pl.struct(self.keys).rle_id().set_sorted().alias("run")
-            keys = [pl.col(key).first() for key in self.keys]
-            lazy = lazy.group_by(run, maintain_order=True).agg(*keys, *exprs).drop("run")
-        else:
-            lazy = lazy.group_by(self.keys).agg(exprs)
-        try:
-            return self._typed(lazy.collect())
-        except pl.exceptions.ComputeError as error:
-            if "overflow" not in str(error):
-                raise
-            raise _overflow(c for c, call in self.calls if call.function == "sum") from None
+    def _groups(self, rows: Rows) -> Groups:
+        return Groups.by(rows, self.keys) if self.keys else Groups.one(rows.height)
 
-    def _typed(self, frame: pl.DataFrame) -> pl.DataFrame:
-        columns = [frame[key] for key in self.keys]
-        for name, dtype in self.state.items():
-            series = frame[name]
-            typed = series if series.dtype == dtype else series.cast(dtype, strict=False)
-            wrapped = f"{name}wrapped" in frame and frame[f"{name}wrapped"].any()
-            if wrapped or typed.null_count() > series.null_count():
-                raise _overflow(column for column, _ in self.calls if column.id == name)
-            columns.append(typed)
-        return pl.DataFrame(columns)
+    def _states(self, rows: Rows, keyed: Rows, groups: Groups, step: "_Step") -> pl.DataFrame:
+        @cache
+        def folder(name: str) -> Folder:
+            source = keyed if name in self.keys else rows
+            return Folder(groups, Operand(*source.encoded(name)))
+
+        firsts = keyed if groups.singletons else keyed.take(groups.firsts)
+        columns = [firsts.column(key) for key in self.keys]
+        for column, call in self.calls:
+            try:
+                columns += step(column, call, groups, folder)
+            except OverflowError:
+                raise EvaluationError(
+                    f"A sum overflows: {column.name}, a {types.describe(column.type)}. "
+                    "Cast its argument to DOUBLE."
+                ) from None
+        return assemble(dict(zip([*self.keys, *self.state], columns, strict=True)), groups.count)
 
 
-def _overflow(sums: Iterable[Column]) -> EvaluationError:
-    named = " or ".join(f"{column.name}, a {types.describe(column.type)}" for column in sums)
-    return EvaluationError(f"A sum overflows: {named}. Cast its argument to DOUBLE.")
+_Folders = Callable[[str], Folder]
+_Step = Callable[[Column, AggregateCall, Groups, _Folders], list[pl.Series]]
+
+
+def _partial(
+    column: Column, call: AggregateCall, groups: Groups, folder: _Folders
+) -> list[pl.Series]:
+    if call.arg is None:
+        return [pl.Series(groups.sizes)]
+    values = folder(_argument(call))
+    match call.function:
+        case "count":
+            return [pl.Series(values.counts)]
+        case "list":
+            return [values.listed()]
+        case "m2":
+            rows = values.operand.whole()
+            variables = rows.struct.unnest().get_columns() if _variables(call) > 1 else [rows]
+            return _moments(groups, None, rows.is_not_null(), variables)
+    return [_reduced(call, values)]
+
+
+def _merge(
+    column: Column, call: AggregateCall, groups: Groups, folder: _Folders
+) -> list[pl.Series]:
+    states = folder(column.id)
+    match call.function:
+        case "list":
+            return [states.concatenated()]
+        case "m2":
+            parts = list(_MOMENT_PARTS)[: 1 + _variables(call)]
+            counts, *means = (folder(column.id + part).operand.whole() for part in parts)
+            return _moments(groups, states.operand.whole(), counts, means)
+    return [_reduced(call, states)]
+
+
+def _reduced(call: AggregateCall, values: Folder) -> pl.Series:
+    """An aggregate whose results merge as its values do. Counts merge as a sum."""
+    if call.function in ("sum", "count"):
+        return values.sum(call.type)
+    if call.function == "any":
+        return values.first()
+    assert call.function in ("min", "max"), call.function
+    return values.extreme(call.type, call.function == "max")
+
+
+def _moments(
+    groups: Groups, moments: pl.Series | None, counts: pl.Series, means: Sequence[pl.Series]
+) -> list[pl.Series]:
+    """Each group's m2, count and means, from those of its parts. One row has no m2 of its own."""
+
+    def floats(series: pl.Series) -> np.ndarray:
+        return series.cast(pl.Float64).fill_null(0.0).to_numpy()
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return sums_by(groups.numbers, values, groups.count)
+
+    weights = floats(counts)
+    sizes = total(weights)
+    centres, deviations = [], []
+    with np.errstate(all="ignore"):
+        for mean in means:
+            # Measured from one of the group's own values, a constant deviates by exactly zero.
+            origins = floats(Folder(groups, Operand(mean)).first())
+            offsets = np.where(weights > 0, floats(mean) - take(origins, groups.numbers), 0.0)
+            shifts = total(offsets * weights) / np.maximum(sizes, 1)
+            centres.append(series_of(pa.float64(), origins + shifts, sizes > 0))
+            deviations.append(offsets - take(shifts, groups.numbers))
+        spreads = weights * deviations[0] * deviations[-1]
+        spreads = total(spreads if moments is None else spreads + floats(moments))
+    return [
+        series_of(pa.float64(), spreads, sizes > 0),
+        pl.Series(sizes.astype(np.int64)),
+        *centres,
+    ]
+
+
+def _variables(call: AggregateCall) -> int:
+    return 2 if call.arg is not None and types.is_struct(call.arg.type) else 1
 
 
 def _argument(call: AggregateCall) -> str:
     assert isinstance(call.arg, Column)
     return call.arg.id
-
-
-def _reduce(function: str, series: pl.Series, name: str) -> list[pl.Expr]:
-    """An aggregate that merges its own results: sum, min, max or any."""
-    value = pl.col(series.name)
-    if function == "sum":
-        return _sum(series, name)
-    if function == "any" or series.dtype == pl.Null:
-        return [(value.drop_nulls() if series.has_nulls() else value).first().alias(name)]
-    if series.dtype.is_nested():
-        return [value.drop_nulls().sort(descending=function == "max").first().alias(name)]
-    if function == "min":
-        return [value.min().alias(name)]
-    # NaN is the greatest float, but Polars' plain max skips it.
-    return [(value.nan_max() if series.dtype.is_float() else value.max()).alias(name)]
-
-
-def _sum(series: pl.Series, name: str) -> list[pl.Expr]:
-    """Polars' sums wrap, so add in a type that this batch cannot overflow, or else watch for it."""
-    value, dtype = pl.col(series.name), series.dtype
-    checks = []
-    if isinstance(dtype, pl.Decimal):
-        digits = dtype.precision or 38
-        if 10**digits * len(series) >= 10**38 and _bound(series.to_physical()) >= 10**38:
-            rough = value.cast(pl.Float64).sum().abs()
-            checks.append((rough >= 10.0 ** (38 - dtype.scale)).alias(f"{name}wrapped"))
-    elif dtype.is_integer():
-        value = value.cast(pl.Int64 if _bound(series) < 2**63 else pl.Int128)
-    elif not dtype.is_temporal():
-        value = value.cast(pl.Float64 if dtype.is_float() else pl.Int64)
-    total = value.sum()
-    if series.has_nulls() or not len(series):
-        total = pl.when(value.count() > 0).then(total)
-    return [total.alias(name), *checks]
-
-
-def _bound(series: pl.Series) -> int:
-    """No sum of these integers is greater in magnitude."""
-    extremes = (series.min(), series.max())
-    return len(series) * max(abs(value) if isinstance(value, int) else 0 for value in extremes)

@@ -1,9 +1,10 @@
-"""The everyday aggregates of a large batch, on the join's own key encoding and hash table.
+"""Folding a column into a value for each group: its count, sum, extreme, first value or list.
 
-It reads dictionary keys without expanding them, and addresses dense integer keys directly.
+Nulls are skipped, and a group that has nothing else gets null, or a count of zero.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,103 +12,182 @@ import polars as pl
 import pyarrow as pa
 from numba import float64, int64, uint32
 
-from dxjoin import thresholds
-from dxjoin.kernels.buffers import decimals, unscaled
-from dxjoin.kernels.compiled import kernel, reads, writes
-from dxjoin.kernels.gather import gather, not_null, take, true_positions
-from dxjoin.kernels.index import WordIndex
-from dxjoin.kernels.keys import KeyColumns
-from dxjoin.kernels.memory import filled
-from dxjoin.kernels.rows import Rows
+from dxjoin import types
+from dxjoin.expr.functions.nested import lists_of
+from dxjoin.kernels.buffers import series_of, unscaled
+from dxjoin.kernels.compiled import inlined, kernel, reads, writes
+from dxjoin.kernels.gather import gather, take, true_positions
+from dxjoin.kernels.groups import Groups
+from dxjoin.kernels.memory import empty, filled, load64
+from dxjoin.kernels.operand import (
+    IN_PLACE,
+    NO_NUMBERS,
+    Operand,
+    address_of,
+    integer_at,
+)
+from dxjoin.kernels.partition import counting_sort
 
-_ADD, _MIN, _MAX, _COUNT = range(4)
-_OPERATIONS = {"sum": _ADD, "min": _MIN, "max": _MAX}
-_STARTS = {_ADD: 0, _MIN: 2**63 - 1, _MAX: -(2**63), _COUNT: 0}
+_MOST_UNSCALED = 10**types.MAX_DIGITS
+_NO_ROW = 2**32 - 1
 
 
-def folded(
-    rows: Rows, keys: tuple[str, ...], folds: Mapping[str, tuple[str, str | None]]
-) -> pl.DataFrame | None:
-    """The keys, and a column for each (function, argument). None if Polars had better do it."""
-    if not keys or rows.height < thresholds.KERNEL_ROWS:
-        return None
-    inputs = {}
-    for name, (function, argument) in folds.items():
-        if (numbers := _numbers(rows, function, argument)) is None:
+class Folder:
+    """One column and its rows' groups."""
+
+    def __init__(self, groups: Groups, operand: Operand) -> None:
+        self.groups, self.operand = groups, operand
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        valid = self.operand.valid
+        return self.groups.sizes if valid is None else self.groups.counts(valid)
+
+    @property
+    def _filled(self) -> np.ndarray | None:
+        """Whether each group has a value. None if all have."""
+        if self.operand.valid is None and self.groups.height:
             return None
-        inputs[name] = numbers
-    columns, keyed = KeyColumns.grouping(keys), rows.read(keys)
-    words = columns.encode(keyed)
-    index = WordIndex(words.values)
-    if not (words.exact or index.unique):
-        first = keyed.take(index.groups.view(np.uint32))
-        if columns.equal(keyed, columns, first) is not None:
-            return None  # Two keys share a hash.
-    firsts, groups = index.numbered()
-    result = keyed.take(firsts).frame(keys).get_columns()
-    for name, (values, present, dtype) in inputs.items():
-        own = groups if present is None else take(groups, present)
-        function = folds[name][0]
-        if function == "count":
-            result.append(pl.Series(name, _reduced(_COUNT, own, values, len(firsts))))
-            continue
-        series = _restored(_reduced(_OPERATIONS[function], own, values, len(firsts)), dtype)
-        if present is not None:
-            none = _reduced(_COUNT, own, values, len(firsts)) == 0
-            series = series.scatter(np.flatnonzero(none), None)
-        result.append(series.alias(name))
-    return pl.DataFrame(result)
+        return None if (flags := self.counts > 0).all() else flags
+
+    def sum(self, type: pa.DataType) -> pl.Series:
+        """In the storage of `type`. Raises OverflowError if that cannot hold one of the sums."""
+        groups, operand = self.groups, self.operand
+        if not groups.height or operand.series.dtype == pl.Null:
+            return pl.repeat(None, groups.count, dtype=types.storage(type), eager=True)
+        if types.is_float(type):
+            return series_of(pa.float64(), self._float_sums(), self._filled)
+        totals = filled(2 * groups.count, 0, np.int64)
+        numbers = groups.numbers if groups.count > 1 else NO_NUMBERS
+        greatest = _add_integers(*operand.in_place, groups.height, numbers, totals)
+        low, high = totals[::2], totals[1::2]
+        if not types.is_decimal(type):
+            if greatest or (high != low >> 63).any():
+                raise OverflowError
+            return series_of(pa.int64(), low.copy(), self._filled).cast(types.storage(type))
+        if (greatest + 1) * groups.height << 64 >= _MOST_UNSCALED:
+            self._check_wide(low, high)
+        return series_of(types.plain(type), totals.reshape(-1, 2), self._filled)
+
+    def _float_sums(self) -> np.ndarray:
+        values = self.operand.whole().cast(pl.Float64)
+        if self.groups.count == 1:
+            return np.array([values.sum()], np.float64)  # In pairs, which rounds less.
+        values = values.fill_null(0.0) if values.has_nulls() else values
+        return sums_by(self.groups.numbers, values.to_numpy(), self.groups.count)
+
+    def _check_wide(self, low: np.ndarray, high: np.ndarray) -> None:
+        """The sums are right modulo 2^128, and rough ones tell whether they went round."""
+        digits = self.operand.whole().to_physical().cast(pl.Float64).fill_null(0.0).to_numpy()
+        rough = np.abs(sums_by(self.groups.numbers, digits, self.groups.count))
+        for group in np.flatnonzero(rough > 0.9 * _MOST_UNSCALED):
+            exact = (int(high[group]) << 64) + int(low[group]) % 2**64
+            if rough[group] > 1.5 * _MOST_UNSCALED or abs(exact) >= _MOST_UNSCALED:
+                raise OverflowError
+
+    def first(self) -> pl.Series:
+        if self.operand.valid is None and self.groups.height:
+            codes, firsts = self.operand.codes, self.groups.firsts
+            return gather(self.operand.series, firsts if codes is None else take(codes, firsts))
+        return self._best([], False)
+
+    def extreme(self, type: pa.DataType, greatest: bool) -> pl.Series:
+        """NaN is the greatest float. Structs compare a field at a time, null being the greatest."""
+        series = self.operand.series
+        if self.groups.singletons or series.dtype == pl.Null:
+            return self.first()
+        is_text = series.dtype == pl.String and not types.is_ordered(type)
+        if is_text and 16 * len(series) > self.groups.height > 0:
+            return self._extreme_text(greatest)
+        return self._best(list(_sort_keys(series, type)), greatest)
+
+    def _extreme_text(self, greatest: bool) -> pl.Series:
+        """To rank every string would take a sort."""
+        frame = pl.DataFrame({"group": self.groups.numbers, "text": self.operand.whole()})
+        best = pl.max("text") if greatest else pl.min("text")
+        found = frame.group_by("group").agg(best) if self.groups.count > 1 else frame.select(best)
+        return (found.sort("group") if self.groups.count > 1 else found)["text"]
+
+    def _best(self, keys: list[pl.Series], greatest: bool) -> pl.Series:
+        """The value that wins on each key in turn, among those that tied on the ones before."""
+        numbers, places = self._present()
+        words, rows = empty(self.groups.count, np.int64), empty(self.groups.count, np.uint32)
+        for turn, key in enumerate(keys or [None]):
+            own = filled(len(numbers), 0, np.int64) if key is None else _words_at(key, places)
+            rows.fill(_NO_ROW)
+            _least(numbers, own, -greatest, words, rows)
+            if turn + 1 >= len(keys):
+                break
+            tied = true_positions(own == take(words, numbers))
+            numbers, places = take(numbers, tied), tied if places is None else take(places, tied)
+        series, missing = self.operand.series, rows == _NO_ROW
+        if missing.all():
+            return series.clear(len(rows))
+        rows[missing] = 0
+        rows = rows if places is None else take(places, rows)
+        if missing.any():
+            return series.gather(series_of(pa.uint32(), rows, ~missing))
+        return gather(series, rows)
+
+    def listed(self) -> pl.Series:
+        """Each group's values, in the order of the rows."""
+        numbers, places = self._present()
+        order, starts = counting_sort(numbers.view(np.int32), self.groups.count)
+        values = gather(self.operand.series, order if places is None else take(places, order))
+        return lists_of(values, pl.Series(starts[:-1]), pl.Series(np.diff(starts) == 0))
+
+    def concatenated(self) -> pl.Series:
+        """Each group's lists, end to end. None of them is empty."""
+        lists = self.operand.whole()
+        numbers = np.repeat(self.groups.numbers, lists.list.len().fill_null(0).to_numpy())
+        items = Operand(lists.drop_nulls().explode().head(len(numbers)))
+        return Folder(Groups(len(numbers), self.groups.count, NO_NUMBERS, numbers), items).listed()
+
+    def _present(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The groups of the rows that are not null, and their places in the series."""
+        numbers, codes = self.groups.numbers, self.operand.codes
+        if self.operand.valid is None:
+            return numbers, codes
+        rows = true_positions(self.operand.valid)
+        return take(numbers, rows), rows if codes is None else take(codes, rows)
 
 
-def _numbers(
-    rows: Rows, function: str, argument: str | None
-) -> tuple[np.ndarray, np.ndarray | None, pl.DataType] | None:
-    """The values that are not null, as 64-bit numbers whose sum cannot overflow, and their rows."""
-    nothing = np.empty(0, np.int64)
-    if argument is None:
-        return nothing, None, pl.Int64()
-    if function != "count" and function not in _OPERATIONS:
-        return None
-    series, codes = rows.encoded(argument)
-    if len(series) > rows.height or series.has_nulls():
-        series, codes = gather(series, codes), None
-    present = true_positions(not_null(series)) if series.has_nulls() else None
+def _sort_keys(series: pl.Series, type: pa.DataType) -> Iterator[pl.Series]:
+    """Flat columns that sort as the values do."""
+    if types.is_ordered(type):
+        yield series.to_frame().select(type.ranks(pl.first())).to_series()
+    elif types.is_struct(type):
+        for field, own in zip(series.struct.unnest(), types.decoded(type), strict=True):
+            if field.has_nulls():
+                yield field.is_null()
+            yield from _sort_keys(field, own.type)
+    elif series.dtype != pl.Null:
+        yield series
+
+
+def _words_at(key: pl.Series, places: np.ndarray | None) -> np.ndarray:
+    if places is None or len(key) > len(places):
+        return _words(gather(key, places))
+    return take(_words(key), places)
+
+
+def _words(series: pl.Series) -> np.ndarray:
+    """Integers that sort as the values do. All nulls get the same one."""
     dtype = series.dtype
-    if function == "count":
-        return nothing, present, dtype
-    series = gather(series, present)
-    if dtype.is_float() and function == "sum":
-        values = series.cast(pl.Float64).to_numpy()
-    elif dtype.is_integer() or dtype.is_decimal() or (dtype.is_temporal() and function != "sum"):
-        if not len(series) or (values := _narrowed(series)) is None:
-            return None
-        if function == "sum" and max(-int(values.min()), int(values.max())) * rows.height >= 2**63:
-            return None
-    else:
-        return None
-    return values if codes is None else take(values, codes), present, dtype
-
-
-def _narrowed(series: pl.Series) -> Any:
-    """The integers, or a decimal's digits, in 64 bits. None if one needs more."""
-    if series.dtype.is_decimal():
-        return unscaled(series)
-    narrow = series.cast(pl.Int64, strict=False)
-    return None if narrow.has_nulls() else narrow.to_numpy()
-
-
-def _restored(values: np.ndarray, dtype: pl.DataType) -> pl.Series:
-    if isinstance(dtype, pl.Decimal):
-        return decimals(values, pa.decimal128(38, dtype.scale))
-    return pl.Series(values).cast(dtype) if dtype.is_temporal() else pl.Series(values)
-
-
-def _reduced(operation: int, groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
-    if values.dtype == np.float64 and operation == _ADD:
-        return sums_by(groups, values, count)
-    out = filled(count, _STARTS[operation], np.int64)
-    _fold(operation, groups, values.view(np.int64), out)
-    return out
+    if not len(series):
+        return empty(0, np.int64)
+    if dtype.is_float():
+        floats = series.cast(pl.Float64).fill_null(0.0).to_numpy()
+        bits = np.where(np.isnan(floats), np.nan, floats + 0.0).view(np.int64)
+        return bits ^ (bits >> 63 & 2**63 - 1)
+    if dtype.is_decimal():
+        if (digits := unscaled(series.fill_null(0) if series.has_nulls() else series)) is not None:
+            return digits
+    elif dtype == pl.UInt64:
+        return series.fill_null(0).to_numpy().view(np.int64) ^ -(2**63)
+    elif dtype.is_integer() or dtype.is_temporal() or dtype == pl.Boolean:
+        return series.to_physical().cast(pl.Int64).fill_null(0).to_numpy()
+    return series.rank("dense").cast(pl.Int64).fill_null(0).to_numpy()
 
 
 def sums_by(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
@@ -117,20 +197,53 @@ def sums_by(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     return out
 
 
-@kernel(int64, reads(uint32), reads(int64), writes(int64))
-def _fold(operation: int, groups: Any, values: Any, out: Any) -> None:
-    for i in range(len(groups)):
-        if operation == _ADD:
-            out[groups[i]] += values[i]
-        elif operation == _COUNT:
-            out[groups[i]] += 1
-        elif operation == _MIN:
-            out[groups[i]] = min(out[groups[i]], values[i])
-        else:
-            out[groups[i]] = max(out[groups[i]], values[i])
-
-
 @kernel(reads(uint32), reads(float64), writes(float64))
 def _add_floats(groups: Any, values: Any, out: Any) -> None:
     for i in range(len(groups)):
         out[groups[i]] += values[i]
+
+
+@inlined
+def _plus(low: Any, high: Any, other_low: Any, other_high: Any) -> Any:
+    total = low + other_low
+    return total, high + other_high + np.int64(np.uint64(total) < np.uint64(other_low))
+
+
+@inlined
+def _wide_at(start: Any, width: Any, codes: Any, valid: Any, row: Any) -> Any:
+    address = address_of(start, width, codes, row)
+    low = integer_at(address, width)
+    high = load64(address + 8) if width == 16 else low >> 63
+    kept = -np.int64(valid[row]) if len(valid) else np.int64(-1)
+    return low & kept, high & kept
+
+
+@kernel(*IN_PLACE, int64, reads(uint32), writes(int64))
+def _add_integers(
+    start: int, width: int, codes: Any, valid: Any, height: int, groups: Any, totals: Any
+) -> int:
+    """Sums in 128 bits, as low and high halves. It gives a bound on the values' high halves."""
+    greatest = 0
+    if not len(groups):
+        total_low = total_high = 0
+        for i in range(height):
+            low, high = _wide_at(start, width, codes, valid, i)
+            total_low, total_high = _plus(total_low, total_high, low, high)
+            greatest |= high ^ high >> 63
+        totals[0], totals[1] = total_low, total_high
+    for i in range(len(groups)):
+        low, high = _wide_at(start, width, codes, valid, i)
+        at = np.uint64(2) * groups[i]
+        after = at + np.uint64(1)
+        totals[at], totals[after] = _plus(totals[at], totals[after], low, high)
+        greatest |= high ^ high >> 63
+    return greatest
+
+
+@kernel(reads(uint32), reads(int64), int64, writes(int64), writes(uint32))
+def _least(groups: Any, words: Any, flip: int, best: Any, rows: Any) -> None:
+    """Each group's least word and the first row that has it; with `flip` at -1, the greatest."""
+    for i in range(len(groups)):
+        group = groups[i]
+        if rows[group] == _NO_ROW or words[i] ^ flip < best[group] ^ flip:
+            best[group], rows[group] = words[i], i
