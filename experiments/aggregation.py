@@ -7,7 +7,7 @@ from typing import Any
 import dxjoin as dx
 import generators
 from experiments import command
-from experiments.design import Case, Experiment
+from experiments.design import BUDGET, Case, Experiment
 from experiments.harness import grid, variants
 from generators import checks
 from generators.command import number
@@ -54,7 +54,7 @@ def _group_counts(rows: int, quick: bool) -> list[int]:
     return sorted({min(10, rows), *(max(1, rows // divisor) for divisor in divisors)})
 
 
-EXPERIMENT = Experiment("aggregation", __doc__, cases, flags, repeats=5, patience=3)
+EXPERIMENT = Experiment("aggregation", __doc__, cases, flags, budget=BUDGET)
 
 if __name__ == "__main__":
     command.main(EXPERIMENT)

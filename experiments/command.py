@@ -3,6 +3,7 @@
 import math
 import sys
 import threading
+import time
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -12,7 +13,10 @@ from typing import Any, NoReturn
 from dxjoin.errors import OptionError
 from experiments.design import Case, Experiment
 from experiments.harness import cluster, folder, variants
-from experiments.harness.sweep import Ledger, Sweep, disk_needed
+from experiments.harness.ledger import Ledger
+from experiments.harness.schedule import LEAST_ROUNDS, Rounds, Schedule, Turns
+from experiments.harness.stock import disk_needed
+from experiments.harness.sweep import Sweep
 from generators import checks
 from generators.command import Parser, exit_with
 from generators.dataset import check_space
@@ -20,6 +24,8 @@ from reports import records, words
 from reports.records import FAILED, WRONG, Record
 
 _QUICK_REPEATS, _QUICK_PATIENCE = 2, 0.8
+_CLOSING_SHARE, _MOST_CLOSING = 0.08, 25
+"""The part of a budget, and the most seconds, that are kept for starting Python and reporting."""
 
 
 def main(experiment: Experiment) -> NoReturn:
@@ -34,9 +40,10 @@ def run(experiment: Experiment, arguments: Sequence[str] | None = None) -> int:
         raise OptionError("These flags leave nothing to run. See --help.")
     out: Path = given.out
     kept = folder.finished(out, experiment.name, given.seed) if given.resume else []
-    ledger = _ledger(experiment, given, kept)
+    ledger = Ledger(kept)
     ledger.check_settings(cases)
-    cases = [case for case in cases if ledger.remaining([case])]
+    schedule = _schedule(experiment, given, ledger)
+    cases = [case for case in cases if schedule.due([case])]
     needed = disk_needed(cases)
     check_space(given.scratch or str(out), needed)
     if needed:
@@ -56,7 +63,8 @@ def run(experiment: Experiment, arguments: Sequence[str] | None = None) -> int:
             records.replace(out, kept)
             try:
                 with _performance_report(client, out):
-                    Sweep(experiment.name, ledger, out, scratch, given.seed, client).run(cases)
+                    sweep = Sweep(experiment.name, ledger, out, scratch, given.seed, client)
+                    sweep.run(cases, schedule)
             except BaseException:
                 records.write_csv(out, records.load(out))
                 _say(f"The finished runs are in {out}. Add --resume to continue.")
@@ -73,9 +81,16 @@ def parse(experiment: Experiment, arguments: Sequence[str] | None) -> Namespace:
     name = experiment.name
     parser = Parser(prog=f"python -m experiments.{name}", description=experiment.description)
     experiment.flags(parser)
-    add = parser.add_argument_group("every experiment").add_argument
+    group = parser.add_argument_group("every experiment")
+    add = group.add_argument
     add("--quick", action="store_true", help="a small grid, to see that everything works")
-    add("--repeats", type=int, help=f"default: {experiment.repeats}, and fewer for slow runs")
+    if experiment.budget:
+        either = group.add_mutually_exclusive_group().add_argument
+        text = f"to spend, though two rounds are always made; default: {experiment.budget:g}"
+        either("--budget", type=float, metavar="SECONDS", help=text)
+        either("--repeats", type=int, metavar="N", help="make just N rounds of everything")
+    else:
+        add("--repeats", type=int, help=f"default: {experiment.repeats}, and fewer for slow runs")
     add("--seed", type=int, default=0, help="of the tables and the sampling; default: 0")
     add("--workers", type=int, help=f"processes to start, or 0; default: {experiment.workers}")
     add("--cluster", metavar="ADDRESS", help="use this Dask scheduler, and start no workers")
@@ -92,9 +107,15 @@ def parse(experiment: Experiment, arguments: Sequence[str] | None) -> Namespace:
     checks.whole("--workers", given.workers, 0)
     checks.whole("--seed", given.seed, 0)
     checks.whole("--repeats", 1 if given.repeats is None else given.repeats)
+    check_budget(getattr(given, "budget", None))
     port = given.dashboard_port
     checks.require(0 <= port < 2**16, "--dashboard-port", port, "a port from 0 to 65535")
     return given
+
+
+def check_budget(seconds: float | None) -> None:
+    valid = seconds is None or (checks.is_number(seconds) and seconds >= 0)
+    checks.require(valid, "--budget", seconds, "a number of seconds, 0 or more")
 
 
 def _distinct(cases: Sequence[Case]) -> list[Case]:
@@ -102,16 +123,18 @@ def _distinct(cases: Sequence[Case]) -> list[Case]:
     return list({records.cell_id(c.sweep, dict(c.parameters), ""): c for c in cases}.values())
 
 
-def _ledger(experiment: Experiment, given: Namespace, kept: Sequence[Record]) -> Ledger:
+def _schedule(experiment: Experiment, given: Namespace, ledger: Ledger) -> Schedule:
+    if experiment.budget:
+        usual = 0 if given.quick or given.repeats else experiment.budget
+        budget = usual if given.budget is None else given.budget
+        deadline = time.monotonic() + budget - min(_CLOSING_SHARE * budget, _MOST_CLOSING)
+        least = given.repeats or LEAST_ROUNDS
+        return Rounds(ledger, least, deadline, experiment.questions, given.seed)
     if given.repeats:
-        ledger = Ledger(given.repeats, math.inf)
-    elif given.quick:
-        ledger = Ledger(min(_QUICK_REPEATS, experiment.repeats), _QUICK_PATIENCE)
-    else:
-        ledger = Ledger(experiment.repeats, experiment.patience)
-    for record in kept:
-        ledger.add(record)
-    return ledger
+        return Turns(ledger, given.repeats, math.inf)
+    if given.quick:
+        return Turns(ledger, min(_QUICK_REPEATS, experiment.repeats), _QUICK_PATIENCE)
+    return Turns(ledger, experiment.repeats, experiment.patience)
 
 
 def _check_workers(kept: Sequence[Record], client: Any) -> None:
@@ -135,11 +158,16 @@ def _finish(out: Path) -> int:
     # Each worker process imports this module too, and has no use for matplotlib.
     from reports.render import render
 
-    _say(f"Report: {render(out)}")
+    report = render(out)
+    _say(f"\n{report.text}\n\nReport: {report.path}")
     bad = [record for record in records.load(out) if record.status in (WRONG, FAILED)]
+    shown = set()
     for record in bad:
         where = f"{record.variant} at {words.case(record.parameters)}"
         print(f"{record.status}: {where}: {record.error}", file=sys.stderr)
+        if record.traceback and record.traceback not in shown:
+            shown.add(record.traceback)
+            print(record.traceback, file=sys.stderr)
     return 1 if bad else 0
 
 

@@ -7,6 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from generators import Dataset
+from reports.cells import Results
+from reports.questions import Question, leaders
+
+BUDGET = 240
+"""The seconds that an experiment takes unless it is told otherwise."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +42,10 @@ class Variant:
 class Case:
     """One point of a sweep. Its parameters are JSON values, and tell it from the sweep's others.
 
-    Neighbouring cases with equal datasets share the files. With no dataset, the variants bring
+    Cases with equal datasets share the files. With no dataset, the variants bring
     their own data and check their own answers. `setting` is entered around the case's runs, and
-    what it yields is each trial's `context`.
+    what it yields is each trial's `context`. `facts` is called once, and every record's `extra`
+    gets what it returns. A case that is not `timed` is there for its counts, and is visited once.
     """
 
     sweep: str
@@ -47,15 +53,19 @@ class Case:
     dataset: Dataset | None
     variants: Sequence[Variant]
     setting: Callable[[Trial], AbstractContextManager[Any]] = lambda _: nullcontext()
+    facts: Callable[[Trial], Mapping[str, Any]] = lambda _: {}
+    timed: bool = True
 
 
 @dataclass(frozen=True)
 class Experiment:
     """`cases` turns the command line into cases, and `flags` adds to that command line.
 
-    Unless --repeats is given, a variant is run `repeats` times on a case, or fewer if that would
-    take over `patience` seconds. With `workers` 0, work runs in this process. `cluster`
-    replaces the usual way to get a Client.
+    With a `budget` in seconds, the sweep goes round the whole grid twice, and spends the time that
+    is left on the `questions` that are still open. With none it takes the cases one by one, and
+    runs a variant `repeats` times, or fewer if that would take over `patience` seconds.
+
+    With `workers` 0, work runs in this process. `cluster` replaces the usual way to get a Client.
     """
 
     name: str
@@ -66,3 +76,5 @@ class Experiment:
     patience: float = 10
     workers: int = 2
     cluster: Callable[[Namespace], AbstractContextManager[Any]] | None = None
+    budget: float | None = None
+    questions: Callable[[Results], Sequence[Question]] = leaders

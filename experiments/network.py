@@ -20,7 +20,7 @@ import generators
 from dxjoin.errors import ClusterError, OptionError
 from dxjoin.options import Options
 from experiments import command, namespaces
-from experiments.design import Case, Experiment, Trial, Variant
+from experiments.design import BUDGET, Case, Experiment, Trial, Variant
 from experiments.harness import cluster, grid, variants
 from generators import checks
 from generators.command import number
@@ -93,8 +93,8 @@ def cases(given: Namespace) -> list[Case]:
         raise OptionError("--rows and --core-kb both set the tables' size. Give one of them.")
     checks.require(given.cluster or given.workers > 1, "--workers", given.workers, "2 or more")
     given.mbit = _bandwidths(given)
-    size = {"core_kb": []} if given.core_kb else {"rows": [600_000 if given.quick else 3_000_000]}
-    coincides = [5, 100] if given.quick else [1, 10, 30, 60, 100]
+    size = {"core_kb": []} if given.core_kb else {"rows": [100_000 if given.quick else 1_500_000]}
+    coincides = [5, 100] if given.quick else [10, 30, 60, 100]
     defaults: dict[str, Any] = {"coincide": coincides, "duplicate": [1], "key_type": ["integer"]}
     methods = [_variant(name, given) for name in grid.names(given.methods, USUAL)]
     return [
@@ -156,7 +156,7 @@ def _variant(name: str, given: Namespace) -> Variant:
     return Variant(name, run, options)
 
 
-EXPERIMENT = Experiment("network", __doc__, cases, flags, patience=6, cluster=_NETWORK.connect)
+EXPERIMENT = Experiment("network", __doc__, cases, flags, budget=BUDGET, cluster=_NETWORK.connect)
 
 if __name__ == "__main__":
     command.main(EXPERIMENT)

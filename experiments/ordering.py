@@ -13,11 +13,11 @@ from typing import Any
 
 from dxjoin.options import ORDERS
 from experiments import command
-from experiments.design import Case, Experiment, Variant
+from experiments.design import BUDGET, Case, Experiment, Variant
 from experiments.harness import grid, variants
 from generators import Joins, checks
 from generators.joins import SHAPES
-from reports import published
+from reports import published, questions
 
 ESTIMATES = ("study", "sample", "exact")
 SWEEPS = ("study", "shapes", "written")
@@ -29,6 +29,7 @@ def flags(parser: ArgumentParser) -> None:
     grid.add_choices(parser, "--orders", ORDERS)
     grid.add_choices(parser, "--estimates", ESTIMATES)
     grid.add_choices(parser, "--methods", ["auto"], "shuffle, broadcast, bloom, or ")
+    grid.add_schedulers(parser)
     add = parser.add_argument
     add("--reduce", nargs="+", choices=("off", "on"), help="default: both")
     add("--shapes", nargs="+", choices=list(SHAPES), help="default: all three")
@@ -99,7 +100,7 @@ def _variants(given: Namespace) -> list[Variant]:
             method=method,
         )
         for order, estimates, reduce, method in product(
-            grid.names(given.orders, ORDERS),
+            grid.orders(given),
             grid.names(given.estimates, ESTIMATES),
             [word == "on" for word in grid.names(given.reduce, ["off", "on"])],
             methods,
@@ -128,7 +129,9 @@ def _join_as_written(names: Sequence[str], tables: Mapping[str, str]) -> Any:
     return variants.natural_join({name: tables[name] for name in names})
 
 
-EXPERIMENT = Experiment("ordering", __doc__, cases, flags, repeats=4, patience=4)
+EXPERIMENT = Experiment(
+    "ordering", __doc__, cases, flags, budget=BUDGET, questions=questions.estimates
+)
 
 if __name__ == "__main__":
     command.main(EXPERIMENT)

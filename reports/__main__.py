@@ -1,11 +1,14 @@
-"""Redraw a result folder's report.html, figures and results.csv from its records."""
+"""Redraw a result folder's report.html, figures and results.csv from its records.
+
+Given the folder of `python -m experiments`, it redraws index.html.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from generators.command import Parser, exit_with
-from reports.records import FIGURE_FORMATS
-from reports.render import render
+from reports.records import FIGURE_FORMATS, RECORDS_FILE
+from reports.render import render, render_index
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,7 +23,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     given = parser.parse_args(arguments)
     for folder in given.folders:
-        print(render(folder, given.format))
+        draw = render if (folder / RECORDS_FILE).exists() else render_index
+        report = draw(folder, given.format)
+        print(f"{report.text}\n\n{report.path}")
     return 0
 
 

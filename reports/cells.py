@@ -2,46 +2,33 @@
 
 import json
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
-
-import numpy as np
 
 from reports.records import FIELDS, OK, WRONG, Record
 
-CONFIDENCE = 0.95
 T = TypeVar("T")
+
+_BUSY_SHARE, _CLOCK_ERROR = 0.3, 0.04
+"""Processor time is counted in ticks, so a short run may be charged a few that were not used."""
+
+
+def disturbed(*runs: Record) -> bool:
+    """Whether other programs took a good part of a core from these runs."""
+    taken = sum(run.contended_seconds or 0 for run in runs)
+    return taken > _BUSY_SHARE * sum(run.seconds or 0 for run in runs) + _CLOCK_ERROR
 
 
 @dataclass(frozen=True)
-class Interval:
-    """A mean of `count` runs, and its confidence interval. One run has no interval."""
+class Spread:
+    """The median of `count` runs, with the least and the most."""
 
-    mean: float
+    median: float
     low: float
     high: float
     count: int
-
-    @classmethod
-    def of(cls, values: Sequence[float]) -> "Interval":
-        """Student's t on the logarithms, since noise multiplies a time and cannot negate it."""
-        if len(set(values)) == 1:
-            return cls(values[0], values[0], values[0], len(values))
-        from scipy.special import stdtrit
-
-        positive = min(values) > 0
-        sample = np.log(values) if positive else np.asarray(values, float)
-        error = sample.std(ddof=1) / len(sample) ** 0.5
-        margin = stdtrit(len(sample) - 1, (1 + CONFIDENCE) / 2) * error
-        bounds = sample.mean() + np.array([0, -margin, margin])
-        mean, low, high = (np.exp(bounds) if positive else np.maximum(bounds, 0)).tolist()
-        return cls(mean, low, high, len(values))
-
-    def apart(self, other: "Interval") -> bool:
-        """Whether both have an interval, and the two do not overlap."""
-        repeated = min(self.count, other.count) > 1
-        return repeated and (self.high < other.low or other.high < self.low)
 
 
 @dataclass(frozen=True)
@@ -68,11 +55,17 @@ class Cell:
     def plan(self) -> dict[str, Any] | None:
         return self.records[0].plan
 
-    @property
+    @cached_property
     def status(self) -> str:
         """The worst of its runs' outcomes."""
         seen = {record.status for record in self.records}
         return WRONG if WRONG in seen else min(seen - {OK}, default=OK)
+
+    @cached_property
+    def quiet(self) -> "Cell":
+        """Without the runs that other programs disturbed, unless they disturbed them all."""
+        kept = tuple(run for run in self.records if not disturbed(run))
+        return Cell(kept) if kept and self.status == OK else self
 
     def values(self, metric: str) -> list[Any]:
         """A field of Record, or a key of its `extra`. A cell that went wrong has no values."""
@@ -82,14 +75,30 @@ class Cell:
         ]
         return [value for value in found if value is not None] if self.status == OK else []
 
-    def interval(self, metric: str = "seconds") -> Interval | None:
-        return Interval.of(values) if (values := self.values(metric)) else None
-
-    def mean(self, metric: str = "seconds") -> float | None:
-        return interval.mean if (interval := self.interval(metric)) else None
+    def spread(self, metric: str = "seconds") -> Spread | None:
+        if not (values := self.quiet.values(metric)):
+            return None
+        return Spread(statistics.median(values), min(values), max(values), len(values))
 
     def median(self, metric: str = "seconds") -> float | None:
-        return statistics.median(values) if (values := self.values(metric)) else None
+        return found.median if (found := self.spread(metric)) else None
+
+    def mean(self, metric: str = "seconds") -> float | None:
+        """Geometric, since noise multiplies a time, unless a value is zero."""
+        if not (values := self.quiet.values(metric)) or len(set(values)) == 1:
+            return values[0] if values else None
+        return (statistics.geometric_mean if min(values) > 0 else statistics.fmean)(values)
+
+    @cached_property
+    def phases(self) -> dict[str, float]:
+        """Each phase's usual share of a run, as seconds that add up to the median time."""
+        runs = [run for run in self.quiet.records if run.phases and run.seconds]
+        if not runs or not (seconds := self.median()):
+            return {}
+        names = dict.fromkeys(name for run in runs for name in run.phases)
+        usual = {name: statistics.median(run.phases.get(name, 0) for run in runs) for name in names}
+        total = sum(usual.values()) or 1
+        return {name: seconds * part / total for name, part in usual.items()}
 
 
 @dataclass(frozen=True)
@@ -145,6 +154,14 @@ class Results:
 
         return Results(tuple(cell for cell in self if matches(cell) and test(cell)))
 
+    def among(self, variants: Iterable[str]) -> "Results":
+        names = set(variants)
+        return self.where(lambda cell: cell.variant in names)
+
+    def beside(self, cell: Cell) -> "Results":
+        """The cells of this one's case."""
+        return self.where(lambda other: other.parameters == cell.parameters, sweep=cell.sweep)
+
     def one(self, **wanted: Any) -> Cell | None:
         return next(iter(self.where(**wanted)), None)
 
@@ -166,7 +183,7 @@ class Results:
     def ranked(self, metric: str = "seconds") -> list[Cell]:
         """The cells that have this metric, from least to most."""
         measured = self.where(lambda cell: cell.values(metric))
-        return sorted(measured, key=lambda cell: cell.mean(metric) or 0)
+        return sorted(measured, key=lambda cell: cell.median(metric) or 0)
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], str]) -> Iterable[list[T]]:

@@ -1,108 +1,142 @@
 """Sentences computed from the records. None claims a difference that the runs do not show."""
 
 import math
-import statistics
+from collections.abc import Sequence
 
-from reports import words
+from reports import comparisons, words
+from reports.causes import cause
 from reports.cells import Cell, Results
+from reports.comparisons import FASTER, OPEN, SAME, Comparison, Contest, Ratio
 from reports.page import Finding
 from reports.records import FAILED, OK, WRONG
 
 
-def certainty(first: Cell, second: Cell, metric: str = "seconds") -> str:
-    """Nothing if the two cells' intervals are apart, and else a sentence that says why not."""
-    a, b = first.interval(metric), second.interval(metric)
-    if a is None or b is None or a.apart(b):
-        return ""
-    if min(a.count, b.count) == 1:
-        return " That rests on a single run, which has no confidence interval."
-    return " The confidence intervals overlap, so the difference may be noise."
+def times(ratio: Ratio) -> str:
+    """Such as "1.52x (1.31-1.76)"."""
+    return f"{words.times(ratio.value)} ({interval(ratio)})"
 
 
-def apart(first: Cell, second: Cell) -> bool:
-    return not certainty(first, second)
+def interval(ratio: Ratio) -> str:
+    if math.isinf(ratio.error):
+        return "one round, so no interval"
+    return "\N{EN DASH}".join(words.times(end)[:-1] for end in ratio.interval())
 
 
-def compare(first: Cell | None, second: Cell | None) -> str:
-    """Such as "auto took 1 s and shuffle 3 s, 3.0x as long." Empty unless both have a time."""
-    if not (first and second and (a := first.mean()) and (b := second.mean())):
-        return ""
-    if a > b:
-        return compare(second, first)
-    return (
-        f"{first.variant} took {words.duration(a)} and {second.variant} {words.duration(b)}, "
-        f"{words.times(b / a)} as long.{certainty(first, second)}"
-    )
+def sentence(comparison: Comparison, why: bool = True) -> str:
+    """One of the three findings about two cells, with its cause."""
+    ordered = comparison.ordered
+    fast, slow, lead = ordered.first.variant, ordered.second.variant, times(ordered.ratio)
+    medians = [words.amount("seconds", c.median()) for c in (ordered.first, ordered.second)]
+    rounds = words.plural(comparison.rounds, "round")
+    text = {
+        FASTER: f"{fast} is {lead} as fast as {slow}, {medians[0]} against {medians[1]}.",
+        SAME: f"{fast} and {slow} are {SAME}, at {' and '.join(medians)}. The ratio is {lead}.",
+        OPEN: f"{fast} against {slow} is {OPEN} after {rounds}. The ratio is {lead}.",
+    }[comparison.verdict]
+    busy = "Other programs were busy." * comparison.disturbed
+    return " ".join(filter(None, [text, cause(comparison) if why else "", busy]))
+
+
+def point(comparison: Comparison, why: bool = True) -> str:
+    return f"{words.title(comparison.first.parameters)}: {sentence(comparison, why)}"
 
 
 def ratio(first: Cell, second: Cell, metric: str = "seconds") -> float:
-    """The ratio of two cells' means. A count of nothing is taken as one."""
-    return (first.mean(metric) or 1) / (second.mean(metric) or 1)
+    """The ratio of two cells' medians. A count of nothing is taken as one."""
+    return (first.median(metric) or 1) / (second.median(metric) or 1)
 
 
 def pairs(results: Results, first: str, second: str) -> list[tuple[Cell, Cell]]:
     """The two variants' cells, in each case where both have a time."""
-    found = [(case.one(variant=first), case.one(variant=second)) for case in results.cases()]
-    return [(a, b) for a, b in found if a and b and a.mean() and b.mean()]
+    return [(each.first, each.second) for each in comparisons.across(results, first, second)]
 
 
-def speed_up(results: Results, variant: str, baseline: str) -> Finding | None:
-    """How one variant compares with another over all the cases."""
-    if not (both := pairs(results, variant, baseline)):
+def speed_up(results: Results, variant: str, baseline: str, why: bool = True) -> Finding | None:
+    """How one variant compares with another, over all the cases and in each."""
+    return summary(comparisons.across(results, variant, baseline), variant, baseline, why)
+
+
+def summary(
+    found: Sequence[Comparison], first: str, second: str, why: bool = True
+) -> Finding | None:
+    """The comparisons' first cells, called `first`, against their second ones."""
+    if not found:
         return None
-    ratios = [ratio(b, a) for a, b in both]
-    mean = statistics.geometric_mean(ratios)
-    wins = sum(apart(a, b) and ratio(b, a) > 1 for a, b in both)
-    losses = sum(apart(a, b) and ratio(b, a) < 1 for a, b in both)
-    fast, slow = (variant, baseline) if mean >= 1 else (baseline, variant)
-    headline = f"{fast} is {words.times(max(mean, 1 / mean))} as fast as {slow}"
-    if wins == losses or (wins > losses) != (mean >= 1):
-        headline = f"No clear winner between {variant} and {baseline}"
-    return Finding(
-        headline,
-        f"Over {words.plural(len(both), 'case')}, {baseline} took {words.times(mean)} as long as "
-        f"{variant} (geometric mean; from {words.times(min(ratios))} to "
-        f"{words.times(max(ratios))}). With confidence intervals that do not overlap, {variant} "
-        f"won {wins} and lost {losses}.",
-    )
+    mean = Ratio.mean([each.ratio for each in found])
+    wins = sum(each.winner is each.first for each in found)
+    losses = sum(each.winner is each.second for each in found)
+    if mean.log < 0:
+        first, second, mean, wins, losses = second, first, mean.inverse, losses, wins
+    verdict, several = mean.verdict(), len(found) > 1
+    headline = {
+        FASTER: f"{first} is {words.times(mean.value)} as fast as {second}",
+        SAME: f"{first} and {second} are {SAME}",
+        OPEN: f"{first} against {second} is {OPEN}",
+    }[verdict]
+    points = [point(each, why) for each in found]
+    if not several:
+        return Finding(headline, "", points, verdict)
+    headline += f", on average over these {len(found)} cases"
+    if verdict == FASTER and losses:
+        headline += f", but slower in {losses}"
+    elif verdict != FASTER and wins + losses:
+        headline += f", though they differ in {wins + losses}"
+    ties = sum(each.verdict == SAME for each in found)
+    counts = {"faster": wins, "slower": losses, SAME: ties, OPEN: len(found) - wins - losses - ties}
+    tally = words.listed(f"{name} in {count}" for name, count in counts.items() if count)
+    detail = f"The geometric mean is {times(mean)}. Case by case, {first} is {tally}."
+    return Finding(headline, detail, points, verdict)
 
 
-def winners(results: Results, headline: str) -> Finding | None:
-    """How often each variant is clearly the fastest."""
-    contests = [ranked for case in results.cases() if len(ranked := case.ranked()) > 1]
-    if not contests:
+def outcome(contest: Contest) -> str:
+    """Who won a case, and the comparison that says most about why."""
+    front = contest.front
+    if contest.verdict == FASTER:
+        return f"{front[0]} is fastest. {sentence(contest.against[0])}"
+    closest = next(each for each in contest.against if each.verdict == contest.verdict)
+    behind = [each for each in contest.against if each.winner is contest.leader]
+    text = sentence(closest)
+    for each in contest.against:
+        if each is not closest and each not in behind:
+            text += f" {each.second.variant} too is {each.verdict}, at {times(each.ratio)}."
+    return f"{text} {sentence(behind[0])}" if behind else text
+
+
+def winners(results: Results, subject: str) -> Finding | None:
+    """Each case's fastest variant."""
+    if not (contests := comparisons.contests(results)):
         return None
-    clear = [best.variant for best, *others in contests if all(apart(best, o) for o in others)]
+    clear = [each.leader.variant for each in contests if each.verdict == FASTER]
     parts = [f"{variant} is fastest in {clear.count(variant)}" for variant in dict.fromkeys(clear)]
-    if unclear := len(contests) - len(clear):
-        parts.append(f"in {unclear} the runs do not separate the leaders")
-    return Finding(headline, f"Of {words.plural(len(contests), 'case')}, {'; '.join(parts)}.")
+    verdicts = [each.verdict for each in contests]
+    if SAME in verdicts:
+        parts.append(f"the leaders are {SAME} in {verdicts.count(SAME)}")
+    if OPEN in verdicts:
+        parts.append(f"the lead is {OPEN} in {verdicts.count(OPEN)}")
+    settled = len(contests) - verdicts.count(OPEN)
+    return Finding(
+        f"{subject} is settled in {settled} of {words.plural(len(contests), 'case')}",
+        f"In all, {words.listed(parts)}.",
+        [f"{words.title(each.leader.parameters)}: {outcome(each)}" for each in contests],
+    )
 
 
 def regret(results: Results, automatic: str, others: Results) -> Finding | None:
-    """How far an automatic choice is from the best of the fixed ones, at its worst."""
-    contests = []
-    for case in others.cases():
-        chosen = results.one(variant=automatic, sweep=case.cells[0].sweep, **case.parameters)
-        if chosen and chosen.mean() and (ranked := case.ranked()):
-            contests.append((chosen, ranked[0]))
-    if not contests:
+    """An automatic choice against the best of the fixed ones, in each case."""
+    if not (found := comparisons.against_leaders(results.where(variant=automatic), others)):
         return None
-    chosen, best = max(contests, key=lambda contest: ratio(*contest))
-    worst = ratio(chosen, best)
-    behind = sum(ratio(a, b) > 1 and apart(a, b) for a, b in contests)
-    if worst <= 1:
-        headline = f"No fixed choice beats {automatic}"
-    elif worst < 1.25:
-        headline = f"{automatic} is within {math.ceil(100 * worst - 100)}% of the best fixed choice"
-    else:
-        headline = f"{automatic} takes up to {words.times(worst)} as long as the best fixed choice"
-        headline += "" if behind else ", which may be noise"
-    return Finding(
-        headline,
-        f"It is clearly behind in {behind} of {words.plural(len(contests), 'case')}. Its worst "
-        f"case is {words.case(chosen.parameters, others.varied or None)}: {compare(chosen, best)}",
+    behind = [each for each in found if each.winner is each.second]
+    undecided = sum(each.verdict == OPEN for each in found)
+    level = len(found) - len(behind) - undecided
+    headline = (
+        f"{automatic} matches or beats the best forced choice in {level} of "
+        f"{words.plural(len(found), 'case')}"
     )
+    detail = f"It is slower in {len(behind) or 'none'}"
+    if behind:
+        detail += f", by up to {words.times(max(each.ordered.ratio.value for each in behind))}"
+    detail += f", and the comparison is {OPEN} in {undecided}." if undecided else "."
+    return Finding(headline, detail, [point(each) for each in found])
 
 
 def constants(results: Results) -> str:
@@ -119,8 +153,15 @@ def correctness(results: Results) -> Finding:
     detail += "row count and checksum, and matched."
     if others:
         detail += f" Other outcomes: {', '.join(others)}."
+    bad = [
+        f"{words.title(run.parameters)}: {run.variant} {run.status}. {run.error}"
+        for run in results.records
+        if run.status in (WRONG, FAILED)
+    ]
+    if any(run.traceback for run in results.records):
+        detail += " The report ends with the tracebacks."
     if wrong := statuses.count(WRONG):
-        return Finding(f"{words.plural(wrong, 'run')} gave a wrong answer", detail)
+        return Finding(f"{words.plural(wrong, 'run')} gave a wrong answer", detail, bad, FAILED)
     if failed := statuses.count(FAILED):
-        return Finding(f"{words.plural(failed, 'run')} failed", detail)
+        return Finding(f"{words.plural(failed, 'run')} failed", detail, bad, FAILED)
     return Finding("No run gave a wrong answer", detail)

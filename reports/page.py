@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import matplotlib.figure
+if TYPE_CHECKING:
+    import matplotlib.figure
 
 
 @dataclass(frozen=True)
@@ -11,7 +13,7 @@ class Figure:
     """Shown in the page, and saved beside it as `<experiment>-<name>.png`."""
 
     name: str
-    figure: matplotlib.figure.Figure
+    figure: "matplotlib.figure.Figure"
     caption: str = ""
 
 
@@ -45,6 +47,8 @@ class Node:
     kind: str
     estimated: str
     real: str
+    kept: str
+    """The rows that were left once filters had dropped some."""
     surprising: bool
     hint: str
     children: Sequence["Node"]
@@ -66,7 +70,31 @@ class Trees:
     folded: bool = False
 
 
-Block = str | Figure | Table | Trees
+@dataclass(frozen=True)
+class Finding:
+    """`points` has a line for each case. `verdict` is shown as a badge, such as "not settled"."""
+
+    headline: str
+    detail: str
+    points: Sequence[str] = ()
+    verdict: str = ""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Text whose lines matter, such as a traceback."""
+
+    caption: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Link:
+    text: str
+    target: str
+
+
+Block = str | Figure | Table | Trees | Finding | Listing | Link
 
 
 @dataclass(frozen=True)
@@ -78,14 +106,11 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Finding:
-    headline: str
-    detail: str
-
-
-@dataclass(frozen=True)
 class Page:
+    """`terms` explains the words that the findings use."""
+
     title: str
     introduction: str
     findings: Sequence[Finding | None]
     sections: Sequence[Section]
+    terms: Sequence[tuple[str, str]] = ()

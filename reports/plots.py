@@ -11,6 +11,7 @@ import matplotlib.figure
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.transforms import ScaledTranslation
 
 from reports import words
 from reports.cells import Cell, Results
@@ -39,13 +40,18 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY = (
 )  # fmt: skip
 BLACK, GREY = "#1c2330", "#98a0ab"
 PUBLISHED = "the study's"
-"""A variant that is drawn as rings, so that it does not hide the line that it agrees with."""
+"""A variant that is drawn as rings, as it is no measurement of ours."""
 _USUAL = {
     "shuffle": BLUE, "broadcast": ORANGE, "bloom": GREEN, "pybloom": PINK,
     "naive": RED, "greedy": SKY, "dp": PINK, "hash": BLUE, "sort": ORANGE,
     "auto": BLACK, "adaptive": BLACK, "dxjoin": BLACK, "dd.merge": GREY, PUBLISHED: BLACK,
 }  # fmt: skip
-TIME_CAPTION = "Time, planning included. The marks around a value are its 95% confidence interval."
+TIME_CAPTION = (
+    "Median time, planning included. The stroke through a value runs from its fastest run to its "
+    "slowest."
+)
+_DODGE_POINTS = 7
+"""Series are drawn side by side at each value, so that equal ones do not hide each other."""
 _MARKERS = "osD^vPX"
 _WIDTH = 11.5
 
@@ -69,12 +75,12 @@ def colours(variants: Sequence[str]) -> dict[str, str]:
 
 
 def grid(
-    count: int, height: float, columns: int = 3
+    count: int, height: float, columns: int = 3, wide: bool = False
 ) -> tuple[matplotlib.figure.Figure, list[Axes]]:
     """An empty figure of the reports' width, with `count` panels of this height in inches."""
     columns = 2 if count == 4 and columns == 3 else min(columns, count)
     rows = -(-count // columns)
-    size = (_WIDTH if columns > 1 else 7.5, rows * height + 0.4)
+    size = (_WIDTH if columns > 1 or wide else 7.5, rows * height + 0.4)
     figure = matplotlib.figure.Figure(figsize=size, layout="constrained")
     return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
 
@@ -87,8 +93,10 @@ def swept(results: Results, metric: str = "seconds", only: str | None = None) ->
         numeric = [cell for cell in results if isinstance(cell.parameters.get(parameter), Real)]
         for part in Results(tuple(numeric)).cases(apart_from=parameter):
             if parameter in part.varied and part.ranked(metric):
-                title = words.case(part.parameters, [name for name in varied if name != parameter])
-                panels.append(Panel(part, parameter, metric, title))
+                heading = words.case(
+                    part.parameters, [name for name in varied if name != parameter]
+                )
+                panels.append(Panel(part, parameter, metric, heading))
     return panels
 
 
@@ -102,7 +110,7 @@ def lines(
     for panel, axis in zip(panels, axes, strict=True):
         _draw_lines(axis, panel, palette)
         _scale(axis, panels if one_scale else [panel])
-        _title(axis, panel.title)
+        title(axis, panel.title)
     legend(figure, axes)
     return Figure(name, figure, caption)
 
@@ -119,7 +127,7 @@ def bars(
     palette = colours(list(dict.fromkeys(_family(variant) for variant in results.variants)))
     for case, axis in zip(cases, axes, strict=True):
         _draw_bars(axis, case, metric, palette)
-        _title(axis, words.case(case.parameters, results.varied or None))
+        title(axis, words.title(case.parameters))
         if all(each.variants == case.variants for each in cases):
             axis.tick_params(labelleft=axis.get_subplotspec().is_first_col())  # type: ignore[union-attr]
     return Figure(name, figure, caption)
@@ -130,13 +138,15 @@ def over_cases(name: str, results: Results, metric: str, caption: str = "") -> F
     return lines(name, swept(results, metric), caption) or bars(name, results, metric, caption)
 
 
-def legend(figure: matplotlib.figure.Figure, axes: Iterable[Axes]) -> None:
+def legend(figure: matplotlib.figure.Figure, axes: Iterable[Axes], columns: int = 6) -> None:
     entries = {
         label: handle
         for axis in axes
         for handle, label in zip(*axis.get_legend_handles_labels(), strict=True)
     }
-    figure.legend(entries.values(), entries, loc="outside upper center", ncols=min(6, len(entries)))
+    figure.legend(
+        entries.values(), entries, loc="outside upper center", ncols=min(columns, len(entries))
+    )
 
 
 def label(axis: Axis, metric: str) -> None:
@@ -153,7 +163,7 @@ def _spans_decades(values: Sequence[float], ratio: float) -> bool:
     return min(values) > 0 and max(values) / min(values) >= ratio
 
 
-def _title(axis: Axes, text: str) -> None:
+def title(axis: Axes, text: str) -> None:
     """Breaks lines at commas, to fit the panel."""
     width = 116 // axis.get_gridspec().ncols - 6  # type: ignore[union-attr]
     joined = text.replace(" ", "\N{NO-BREAK SPACE}").replace(",\N{NO-BREAK SPACE}", ", ")
@@ -161,15 +171,15 @@ def _title(axis: Axes, text: str) -> None:
 
 
 def _scale(axis: Axes, panels: Sequence[Panel]) -> None:
-    """The means set the scale, since the interval of two noisy runs would flatten every line."""
-    means = [cell.mean(p.metric) or 0 for p in panels for cell in p.results.ranked(p.metric)] or [0]
-    if _spans_decades(means, 25):
+    spreads = [found for p in panels for cell in p.results if (found := cell.spread(p.metric))]
+    medians, top = [each.median for each in spreads] or [0], max(e.high for e in spreads)
+    if _spans_decades(medians, 25) and (bottom := min(each.low for each in spreads)) > 0:
         axis.set_yscale("log")
-        axis.set_ylim(min(means) / 2, max(means) * 2.5)
-        if not _spans_decades(means, 500):
+        axis.set_ylim(bottom / 1.6, top * 1.6)
+        if not _spans_decades(medians, 500):
             axis.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
     else:
-        axis.set_ylim(0, max(means) * 1.25 or 1)
+        axis.set_ylim(0, top * 1.1 or 1)
         axis.locator_params(axis="y", nbins=6)
     label(axis.yaxis, panels[0].metric)
 
@@ -178,27 +188,40 @@ def _draw_lines(axis: Axes, panel: Panel, palette: dict[str, str]) -> None:
     def position(cell: Cell) -> float:
         return cell.parameters[panel.parameter]
 
-    for variant, marker in zip(palette, cycle(_MARKERS), strict=False):
+    present = [variant for variant in palette if panel.results.where(variant=variant)]
+    markers = dict(zip(palette, cycle(_MARKERS), strict=False))
+    dodge = min(_DODGE_POINTS, 35 / len(present)) / 72
+    for number, variant in enumerate(present):
         cells = sorted(panel.results.where(variant=variant), key=position)
-        points = [
-            (position(cell), found) for cell in cells if (found := cell.interval(panel.metric))
-        ]
+        points = [(position(cell), found) for cell in cells if (found := cell.spread(panel.metric))]
         if not points:
             continue
-        xs, ys = [x for x, _ in points], [found.mean for _, found in points]
+        xs, ys = [x for x, _ in points], [found.median for _, found in points]
+        shift = (number - (len(present) - 1) / 2) * dodge
+        moved = axis.transData + ScaledTranslation(shift, 0, axis.figure.dpi_scale_trans)
         colour = palette[variant]
-        style: dict[str, Any] = {"marker": marker, "markersize": 5}
+        # Each line is thinner than the one beneath it, which so shows on both sides.
+        style: dict[str, Any] = {"linewidth": max(0.9, 3.4 - 1.1 * number), "markersize": 6}
         if variant == PUBLISHED:
-            style = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": ""}
+            style = {"markersize": 8, "fillstyle": "none", "linestyle": ""}
         elif colour in (BLACK, GREY):
-            style["linestyle"] = "--"
-        axis.plot(xs, ys, color=colour, label=variant, **style)
-        lows, highs = [found.low for _, found in points], [found.high for _, found in points]
-        axis.vlines(xs, lows, highs, color=colour, alpha=0.35, linewidth=4)
+            style |= {"linestyle": "--", "linewidth": 1.1}
+        marker = "o" if variant == PUBLISHED else markers[variant]
+        shared: dict[str, Any] = {"color": colour, "transform": moved, "clip_on": False}
+        axis.plot(xs, ys, alpha=0.55, **shared, **style)
+        style["linestyle"] = ""
+        axis.plot(xs, ys, marker=marker, label=variant, zorder=3, **shared, **style)
+        for x, found in points:
+            axis.plot([x, x], [found.low, found.high], linewidth=1.2, **shared)
 
     xs = sorted({position(cell) for cell in panel.results})
-    if _spans_decades(xs, 20):
+    if _spans_decades(xs, 8):
         axis.set_xscale("log")
+        room = (xs[-1] / xs[0]) ** 0.12
+        axis.set_xlim(xs[0] / room, xs[-1] * room)
+    else:
+        room = 0.12 * (xs[-1] - xs[0]) or 1
+        axis.set_xlim(xs[0] - room, xs[-1] + room)
     axis.set_xticks(xs, [words.count(x) for x in xs])
     axis.xaxis.set_minor_locator(ticker.NullLocator())
     axis.set_xlabel(words.capital(words.name(panel.parameter)))
@@ -208,27 +231,28 @@ def _draw_lines(axis: Axes, panel: Panel, palette: dict[str, str]) -> None:
         for cell in panel.results
         if cell.status != OK
     ]
-    axis.text(0.03, 0.98, "\n".join(missing), transform=axis.transAxes, va="top", color=RED, size=9)
+    if missing:
+        axis.set_xlabel("\n".join([axis.get_xlabel(), *(f"({each})" for each in missing)]))
 
 
 def _draw_bars(axis: Axes, case: Results, metric: str, palette: dict[str, str]) -> None:
-    longest = max(cell.mean(metric) or 0 for cell in case) or 1
-    for row, cell in enumerate(case):
-        found, colour = cell.interval(metric), palette[_family(cell.variant)]
+    spreads = [cell.spread(metric) for cell in case]
+    longest = max(found.high for found in spreads if found) or 1 if any(spreads) else 1
+    for row, (cell, found) in enumerate(zip(case, spreads, strict=True)):
         if found is None:
             text = "not measured" if cell.status == OK else cell.status
             axis.text(longest * 0.02, row, text, va="center", size=9, color=RED, style="italic")
             continue
-        axis.barh(
-            row, found.mean, 0.7, color=colour, alpha=0.5 if cell.settings.get("reduce") else 0.85
-        )
+        pale = cell.settings.get("reduce")
+        colour = palette[_family(cell.variant)]
+        axis.barh(row, found.median, 0.7, color=colour, alpha=0.45 if pale else 0.75)
         if found.low < found.high:
-            axis.hlines(row, found.low, min(found.high, longest * 1.1), color=BLACK, linewidth=1)
-        end = min(found.high, longest * 1.1) + longest * 0.03
-        axis.text(end, row, words.amount(metric, found.mean), va="center", size=9)
+            axis.hlines(row, found.low, found.high, color=BLACK, linewidth=1)
+        text = words.amount(metric, found.median)
+        axis.text(found.high + longest * 0.03, row, text, va="center", size=9)
     axis.set_yticks(range(len(case)), [cell.variant for cell in case])
     axis.tick_params(axis="y", length=0)
-    axis.set(xlim=(0, longest * 1.45), ylim=(len(case) - 0.4, -0.6))
+    axis.set(xlim=(0, longest * 1.35), ylim=(len(case) - 0.4, -0.6))
     axis.xaxis.set_major_locator(ticker.MaxNLocator(3))
     label(axis.xaxis, metric)
     axis.grid(axis="x")

@@ -26,6 +26,20 @@ EXPERIMENT_2: Published = [
     ({"tables": 10} | BASE | MIXED, 1_200_000, {"naive": 118, "greedy": 55, "dp": 67}),
 ]
 
+PARTS = ("exp1", "exp1-sweeps", "exp2", "network", "ordering")
+"""The result folders that together repeat the study and answer its open questions."""
+
+FORMULAS = {"shuffle": "2R + 2S", "broadcast": "R + nS + T", "bloom": "R + 2S + T"}
+
+
+def sent(method: str, larger: float, smaller: float, result: float, workers: int) -> float:
+    """What the study's cost model has a method send, in the unit of the sizes given."""
+    return {
+        "shuffle": 2 * larger + 2 * smaller,
+        "broadcast": larger + workers * smaller + result,
+        "bloom": larger + 2 * smaller + result,
+    }[method]
+
 
 def output_bytes(kb: float) -> int:
     """The study wrote a size in MiB as a thousand times as many KB."""

@@ -17,6 +17,7 @@ FORMAT = 1
 RECORDS_FILE = "records.jsonl"
 CSV_FILE = "results.csv"
 REPORT_FILE = "report.html"
+INDEX_FILE = "index.html"
 DASK_REPORT_FILE = "dask-report.html"
 FIGURE_FORMATS = ("png", "svg", "pdf")
 
@@ -36,6 +37,9 @@ class Record:
     status: str = OK
     seconds: float | None = None
     planning_seconds: float | None = None
+    predicted_seconds: float | None = None
+    predicted_bytes_sent: float | None = None
+    contended_seconds: float | None = None
     output_rows: int | None = None
     expected_rows: int | None = None
     checksum: str | None = None
@@ -54,9 +58,12 @@ class Record:
     peak_memory_bytes: int | None = None
     start_memory_bytes: int | None = None
     tasks: int | None = None
+    round: int | None = None
     seed: int = 0
     started: str = ""
     error: str | None = None
+    traceback: str | None = None
+    phases: dict[str, float] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     extra: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
@@ -67,6 +74,11 @@ class Record:
     def cell(self) -> str:
         """What the repeats of one measurement have in common."""
         return cell_id(self.sweep, self.parameters, self.variant)
+
+    @property
+    def turn(self) -> int:
+        """Runs with the same turn were made side by side. The first records had no rounds."""
+        return self.repeat if self.round is None else self.round
 
 
 FIELDS = tuple(each.name for each in fields(Record))
@@ -106,7 +118,7 @@ def replace(folder: Path, records: Iterable[Record]) -> None:
 
 
 def write_csv(folder: Path, records: Sequence[Record]) -> None:
-    """A flat row for each run: every field but the plan."""
+    """A flat row for each run: every field but the plan and the traceback."""
     rows = [_flat(record) for record in records]
     leading = ["experiment", "sweep", *(name for each in records for name in each.parameters)]
     columns = dict.fromkeys([*leading, *(name for row in rows for name in row)])
@@ -144,7 +156,9 @@ def _flat(record: Record) -> dict[str, Any]:
     row: dict[str, Any] = {}
     for name in FIELDS:
         value = getattr(record, name)
-        if name != "plan":
+        if name == "phases":
+            row |= {f"phases.{phase}": seconds for phase, seconds in value.items()}
+        elif name not in ("plan", "traceback"):
             for key, item in value.items() if isinstance(value, dict) else [(name, value)]:
                 row[f"{name}.{key}" if key in row else key] = (
                     " ".join(map(str, item)) if isinstance(item, list) else item

@@ -5,7 +5,7 @@ from typing import Any
 
 from reports import plots, words
 from reports.cells import Results
-from reports.page import Entry, Figure, Finding, Table
+from reports.page import Entry, Figure, Table
 from reports.published import Published, output_bytes
 from reports.records import OK, TOO_LARGE, Record
 
@@ -75,20 +75,14 @@ def size_table(ours: Results, theirs: Results) -> Table:
     return Table("Sizes", [*map(words.name, names), *headers], rows, len(names))
 
 
-def size_finding(ours: Results, theirs: Results) -> Finding | None:
-    errors = [
+def size_errors(ours: Results, theirs: Results) -> list[float]:
+    """How far each case's output size is from the study's, as a share of that."""
+    return [
         abs(cell.values("output_text_bytes")[0] / size - 1)
         for case in ours.cases()
         for cell in case.ranked("output_text_bytes")[:1]
         if (size := _published_size(cell.parameters, theirs))
     ]
-    if not errors:
-        return None
-    return Finding(
-        f"Output sizes are within {max(errors):.1%} of the study's",
-        f"That is the largest difference in {words.plural(len(errors), 'case')}, as tab-separated "
-        "text. The study rounded its sizes, and its larger ones are read as MiB times 1000.",
-    )
 
 
 def _published_size(parameters: dict[str, Any], theirs: Results) -> int | None:

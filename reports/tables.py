@@ -5,23 +5,19 @@ from reports.cells import Cell, Results
 from reports.page import Entry, Table
 from reports.records import OK
 
-_TOO_WIDE = 100
-
 
 def entry(cell: Cell | None, metric: str = "seconds", best: bool = False) -> Entry:
-    """A cell's mean above its confidence interval, or else its outcome."""
+    """A cell's median above the range of its runs, or else its outcome."""
     if cell is None:
         return Entry("")
     if cell.status != OK:
         return Entry(cell.status, tone="bad")
-    if (found := cell.interval(metric)) is None:
+    if (found := cell.spread(metric)) is None:
         return Entry("not measured", tone="quiet")
     note = words.span(metric, found.low, found.high)
-    if found.count == 1 and "seconds" in metric:
-        note = "one run"
-    elif found.high > _TOO_WIDE * found.low > 0:
-        note = f"{found.count} runs, far apart"
-    return Entry(words.amount(metric, found.mean), note, "best" if best else "")
+    if "seconds" in metric:
+        note = ", ".join(filter(None, [note, words.plural(found.count, "run")]))
+    return Entry(words.amount(metric, found.median), note, "best" if best else "")
 
 
 def by_variant(results: Results, metric: str = "seconds", folded: bool = False) -> Table | None:
@@ -32,23 +28,24 @@ def by_variant(results: Results, metric: str = "seconds", folded: bool = False) 
     rows = []
     for case in results.cases():
         ranked = case.ranked(metric)
-        differ = ranked and ranked[0].mean(metric) != ranked[-1].mean(metric)
-        least = ranked[0].mean(metric) if differ else None
+        differ = ranked and ranked[0].median(metric) != ranked[-1].median(metric)
+        least = ranked[0].median(metric) if differ else None
         cells = [case.one(variant=variant) for variant in results.variants]
         labels: list[str | Entry] = [words.value(case.parameters.get(name)) for name in names]
         rows.append(
             labels
-            + [entry(cell, metric, bool(cell and cell.mean(metric) == least)) for cell in cells]
+            + [entry(cell, metric, bool(cell and cell.median(metric) == least)) for cell in cells]
         )
     headers = [*map(words.name, names), *results.variants]
-    return Table(words.capital(words.name(metric)), headers, rows, len(names), folded)
+    caption = f"{words.capital(words.name(metric))}: medians, above the range of the runs"
+    return Table(caption, headers, rows, len(names), folded)
 
 
 def by_case(results: Results, metric: str) -> Table | None:
     """`by_variant` on its side and folded, for more variants than would fit across the page."""
     if not (table := by_variant(results, metric)):
         return None
-    headers = [words.case(case.parameters, results.varied) for case in results.cases()]
+    headers = [words.title(case.parameters) for case in results.cases()]
     columns = zip(table.headers, *table.rows, strict=True)
     return Table(table.caption, ["variant", *headers], list(columns)[table.labels :], folded=True)
 
@@ -58,7 +55,7 @@ def outcomes(results: Results) -> Table | None:
     rows: list[list[str | Entry]] = [
         [
             cell.sweep,
-            words.case(cell.parameters),
+            words.title(cell.parameters),
             cell.variant,
             Entry(cell.status, tone="bad"),
             next((record.error for record in cell.records if record.error), ""),

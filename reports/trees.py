@@ -5,14 +5,16 @@ from itertools import count
 from typing import Any
 
 from reports import words
-from reports.cells import Results
+from reports.cells import Cell, Results
 from reports.page import Node, Tree, Trees
 
 Plan = dict[str, Any]
 SURPRISE = 2
 LEGEND = (
     "Each join shows its method, with its estimated and real rows. An estimate that is off by more "
-    f"than a factor of {SURPRISE} is in red. Point at a join to see why its method was chosen."
+    f'than a factor of {SURPRISE} is in red. "Kept" is the rows that were left after Bloom '
+    "filters. Variants joined by = ran the same plan. Point at a join to see why its method was "
+    "chosen."
 )
 
 
@@ -33,32 +35,49 @@ def q_error(node: Plan) -> float | None:
     return high / low
 
 
+def outline(plan: Plan) -> str:
+    """What two runs have in common if they ran the same plan, filters included."""
+    below = [outline(child) for child in plan["children"]]
+    if plan.get("build") == "left":
+        below.reverse()
+    facts = [plan["op"], plan.get("method"), plan.get("table"), plan.get("rows")]
+    return f"{facts}({','.join(below)})"
+
+
 def drawn(case: Results, caption: str, folded: bool = False) -> Trees | None:
-    """The tree of each of a case's variants. Variants that ran the same tree share a drawing."""
-    same: dict[str, tuple[Node, list[str], list[str]]] = {}
+    """The tree of each of a case's variants. Variants that ran the same plan share a drawing."""
+    same: dict[tuple[str, str], tuple[Node, list[Cell]]] = {}
     for cell in case:
         if cell.plan and any(joins(cell.plan)):
             root = _place(cell.plan, 0, count())
-            _, variants, times = same.setdefault(_outline(root), (root, [], []))
-            variants.append(cell.variant)
-            times.append(words.amount("seconds", cell.mean()) or cell.status)
+            same.setdefault((outline(cell.plan), _estimates(root)), (root, []))[1].append(cell)
     trees = [
-        Tree(" = ".join(variants), ", ".join(times), root, *_extent(root))
-        for root, variants, times in same.values()
+        Tree(
+            " = ".join(c.variant for c in cells), "; ".join(map(_note, cells)), root, *_extent(root)
+        )
+        for root, cells in same.values()
     ]
     return Trees(caption, trees, folded) if trees else None
+
+
+def _note(cell: Cell) -> str:
+    sent = words.amount("bytes", cell.median("bytes_sent"))
+    return (words.amount("seconds", cell.median()) or cell.status) + (sent and f", {sent} sent")
 
 
 def of_cases(results: Results, shown: int = 0) -> list[Trees | None]:
     """Every case's trees, folded but for the first `shown` cases."""
     return [
-        drawn(case, words.capital(words.case(case.parameters)), number >= shown)
+        drawn(case, words.capital(words.title(case.parameters)), number >= shown)
         for number, case in enumerate(results.cases())
     ]
 
 
 def _place(plan: Plan, level: int, leaves: Iterator[int]) -> Node:
+    kept = None
     while plan["op"] != "join" and len(plan["children"]) == 1:
+        if plan["op"] == "reduce" and kept is None:
+            kept = plan.get("rows")
         plan = plan["children"][0]
     children = [_place(child, level + 1, leaves) for child in plan["children"]]
     estimated, real = plan.get("estimated_rows"), plan.get("rows")
@@ -69,14 +88,15 @@ def _place(plan: Plan, level: int, leaves: Iterator[int]) -> Node:
         kind=plan.get("method") or "table",
         estimated=words.amount("rows", estimated),
         real=words.amount("rows", real),
+        kept=words.amount("rows", kept),
         surprising=(q_error(plan) or 1) > SURPRISE,
         hint=plan.get("reason") or plan.get("detail") or "",
         children=children,
     )
 
 
-def _outline(node: Node) -> str:
-    return f"{node.title} {node.estimated} {node.real}({','.join(map(_outline, node.children))})"
+def _estimates(node: Node) -> str:
+    return f"{node.estimated}({','.join(map(_estimates, node.children))})"
 
 
 def _extent(node: Node) -> tuple[int, int]:

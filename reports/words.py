@@ -14,7 +14,10 @@ _NAMES = {
     "size_bytes": "output size",
     "core_kb": "core KB",
     "mbit": "Mbit/s",
+    "ratio": "size ratio",
 }
+_LISTED = 5
+"""A longer list of values, one for each table, is called mixed."""
 
 
 def name(identifier: str) -> str:
@@ -43,7 +46,7 @@ def duration(value: float) -> str:
 
 
 def times(ratio: float) -> str:
-    digits = 2 if ratio < 2 else 1 if ratio < 20 else 0
+    digits = 2 if ratio < 1.995 else 1 if ratio < 19.95 else 0
     return f"{ratio:,.{digits}f}\N{MULTIPLICATION SIGN}"
 
 
@@ -75,6 +78,21 @@ def case(parameters: Mapping[str, Any], names: Iterable[str] | None = None) -> s
     )
 
 
+def title(parameters: Mapping[str, Any]) -> str:
+    """A case's name in a sentence: `case`, without what goes without saying."""
+    by_rows = "rows" in parameters and "core_kb" not in parameters
+    usual = {"key_type": "integer", "duplicate": 1} if by_rows else {"key_type": "string"}
+    first = ("shape", "tables", "rows", "core_kb")
+    named = [key for key, item in parameters.items() if item and usual.get(key) != item]
+    return case(parameters, sorted(named, key=lambda key: (*first, key).index(key)))
+
+
+def listed(items: Iterable[str], separator: str = ", ") -> str:
+    """Such as "a, b and c"."""
+    *most, last = list(items) or [""]
+    return f"{separator.join(most)} and {last}" if most else last
+
+
 def span(metric: str, low: float, high: float) -> str:
     """Such as "81-93 ms", with the unit once where both ends have the same."""
     start, end = amount(metric, low), amount(metric, high)
@@ -94,6 +112,8 @@ def _scaled(number: float, units: list[str]) -> str:
 
 def _phrase(key: str, item: Any) -> str:
     match key, item:
+        case _, list() if len(item) <= _LISTED:
+            return f"{name(key)} {'/'.join(map(value, item))}"
         case _, list():
             return f"mixed {name(key)}"
         case "key_type", _:
@@ -102,6 +122,6 @@ def _phrase(key: str, item: Any) -> str:
             return item
         case "core_kb", _:
             return f"core {value(item)} KB"
-        case "tables" | "rows" | "groups" | "mbit", _:
+        case "tables" | "rows" | "groups" | "mbit" | "workers", _:
             return f"{value(item)} {name(key)}"
     return f"{name(key)} {value(item)}"

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from dxjoin.options import check
+from dxjoin.options import ORDERS, check
+from generators import checks
 from generators.command import number, per_table
 from generators.values import KEY_TYPES
 
@@ -32,6 +33,17 @@ def add_tables(parser: ArgumentParser, *names: str) -> None:
 def add_choices(parser: ArgumentParser, flag: str, usual: Sequence[str], others: str = "") -> None:
     text = f"default: {' '.join(usual)}; also {others}module:name for your own"
     parser.add_argument(flag, nargs="+", metavar="NAME", help=text)
+
+
+def add_schedulers(parser: ArgumentParser) -> None:
+    text = "your own schedulers, to run beside the others"
+    parser.add_argument("--scheduler", nargs="+", default=[], metavar="MODULE:NAME", help=text)
+
+
+def orders(given: Namespace) -> list[str]:
+    for name in given.scheduler:
+        checks.require(":" in name, "--scheduler", name, "module:name, such as mine:order")
+    return names([*(given.orders or ORDERS), *given.scheduler], ())
 
 
 def add_broadcast_limit(parser: ArgumentParser, default: str) -> None:

@@ -16,7 +16,7 @@ class Sampler:
     """Adds up the memory of this process and its descendants, on a thread, until stopped."""
 
     def __init__(self) -> None:
-        self._processes = _family()
+        self._processes = family()
         self.start = self.peak = self._total()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -34,7 +34,7 @@ class Sampler:
             samples += 1
             # Looking for new processes costs far more than reading the known ones.
             if samples % _SAMPLES_PER_CENSUS == 0:
-                self._processes = _family()
+                self._processes = family()
             self.peak = max(self.peak, self._total())
 
     def _total(self) -> int:
@@ -52,9 +52,7 @@ def watch(client: Any) -> Iterator[dict[str, int]]:
     Workers that this process did not start sample themselves. Their peaks need not coincide,
     so their sum is an upper bound.
     """
-    ours = {(socket.gethostname(), process.pid) for process in _family()}
-    workers = client.run(_identity) if client else {}
-    others = list({who: address for address, who in workers.items() if who not in ours}.values())
+    others = foreign_workers(client)
     if others:
         client.run(_start, workers=others)
     sampler, measured = Sampler(), dict[str, int]()
@@ -69,7 +67,14 @@ def watch(client: Any) -> Iterator[dict[str, int]]:
         measured["peak_memory_bytes"] = sum(peak for _, peak in totals)
 
 
-def _family() -> list[psutil.Process]:
+def foreign_workers(client: Any) -> list[str]:
+    """A worker of each process that this one did not start."""
+    ours = {(socket.gethostname(), process.pid) for process in family()}
+    workers = client.run(_identity) if client else {}
+    return list({who: address for address, who in workers.items() if who not in ours}.values())
+
+
+def family() -> list[psutil.Process]:
     process = psutil.Process()
     return [process, *process.children(recursive=True)]
 

@@ -8,14 +8,16 @@ from typing import Any
 
 import dxjoin as dx
 import generators
-from dxjoin.errors import OptionError, suggest
-from dxjoin.options import METHODS, check
+from dxjoin.options import METHODS
 from experiments.design import Case, Trial, Variant
-from experiments.harness import folder
+from experiments.harness import folder, own_code
+from reports.questions import DD_MERGE
 
-DD_MERGE = "dd.merge"
 _RUN_FIELDS = (
     "planning_seconds",
+    "phases",
+    "predicted_seconds",
+    "predicted_bytes_sent",
     "bytes_read",
     "bytes_sent",
     "bytes_shuffled",
@@ -39,7 +41,7 @@ def engine(
     name: str, query: Callable[[Mapping[str, str]], Any] = natural_join, **options: Any
 ) -> Variant:
     """dxjoin under these options. `method`, `order` and `estimates` may be "module:name"."""
-    loaded = {option: _load(option, value) for option, value in options.items()}
+    loaded = {option: own_code.load(option, value) for option, value in options.items()}
 
     def run(trial: Trial) -> dict[str, Any]:
         return measure(query(trial.tables).options(seed=trial.seed, **loaded), trial)
@@ -50,7 +52,9 @@ def engine(
 def measure(query: Any, trial: Trial) -> dict[str, Any]:
     """Writes a query's result, and returns its Run as fields of a record."""
     run = query.to_parquet(trial.output)
-    return {name: getattr(run, name) for name in _RUN_FIELDS} | {"plan": run.plan.to_dict()}
+    return {name: getattr(run, name) for name in _RUN_FIELDS if hasattr(run, name)} | {
+        "plan": run.plan.to_dict()
+    }
 
 
 def dd_merge() -> Variant:
@@ -101,22 +105,3 @@ def _rehearse(chosen: Sequence[Variant], dataset: generators.Dataset, scratch: s
 
 def _import_dataframes() -> None:
     importlib.import_module("dask.dataframe")
-
-
-def _load(option: str, value: Any) -> Any:
-    """The option's checked value, imported first if it names the user's own object."""
-    if option not in ("method", "order", "estimates") or ":" not in str(value):
-        return check(option, value)
-    module_name, _, name = value.partition(":")
-    try:
-        module = importlib.import_module(module_name)
-    except Exception as error:
-        raise OptionError(
-            f"Cannot import {module_name!r} for {value}: {error}. Put a working module of that "
-            "name in the current folder or on PYTHONPATH."
-        ) from None
-    if not hasattr(module, name):
-        public = [each for each in dir(module) if not each.startswith("_")]
-        raise OptionError(f"Module {module_name} has no {name!r}. {suggest(name, public)}")
-    found = getattr(module, name)
-    return check(option, found() if isinstance(found, type) else found)

@@ -1,60 +1,106 @@
 """The report of Experiment I: two tables, three methods."""
 
-from dxjoin.options import METHODS
-from reports import findings, plots, study, tables, trees, words
+from reports import (
+    claims,
+    comparisons,
+    findings,
+    forest,
+    method_map,
+    phases,
+    plots,
+    questions,
+    study,
+    tables,
+    terms,
+    trees,
+    words,
+)
 from reports.cells import Results
 from reports.page import Block, Figure, Finding, Page, Section
 from reports.published import EXPERIMENT_1
+from reports.questions import DD_MERGE
 from reports.records import TOO_LARGE
 
 _INTRODUCTION = (
-    "A shuffle join sends both tables to buckets by key. A broadcast join gives every worker the "
-    "smaller table. A bloom join first drops the rows that a Bloom filter rules out, and shuffles "
-    "the rest. A 2013 study on Hadoop called them the normal, copy and semi join. Beside them are "
-    "auto, which is dxjoin with nothing forced, and Dask's own dd.merge."
-)
-_TERMS = (
-    "Coincide is the percentage of a table's rows that join, core size the KB of those rows before "
-    "duplication, and duplicate the rows for each key."
+    "Which way of joining two tables is fastest, and why? This repeats the first experiment of a "
+    "2013 study of joins on Hadoop, here called the study."
 )
 _TITLES = {"study": "The study's grid", "large": "Larger tables", "custom": "The chosen grid"}
+_PAIRS = [("broadcast", "shuffle"), ("bloom", "shuffle"), ("bloom", "broadcast")]
 
 
 def build(results: Results) -> Page:
-    sweeps = results.sweeps()
-    filters = sweeps.pop("filters", Results(()))
-    methods = results.where(lambda cell: cell.sweep != "filters")
-    large = sweeps.get("large", methods)
+    grid = results.where(lambda cell: cell.sweep in _TITLES)
+    filters, ratio, workers = (results.where(sweep=s) for s in ("filters", "ratio", "workers"))
+    timed = grid + ratio
     found = [
-        findings.speed_up(large, "auto", "dd.merge"),
-        _traffic(large),
-        findings.winners(methods.where(lambda cell: cell.variant in METHODS), "The best method"),
-        findings.regret(large, "auto", large.where(lambda cell: cell.variant in METHODS)),
-        findings.speed_up(results, "bloom", "pybloom"),
+        best_method(grid),
+        findings.winners(questions.forced(ratio), "On the map, the fastest method"),
+        findings.regret(timed, "auto", questions.forced(timed)),
+        findings.speed_up(grid, "auto", DD_MERGE, why=False),
+        phases.prediction(questions.forced(timed), "method"),
+        _traffic(grid),
+        method_map.workers_finding(workers),
+        findings.speed_up(filters or grid, "bloom", "pybloom"),
         _too_large(results),
-        study.size_finding(methods, study.published(methods, EXPERIMENT_1)),
     ]
+    theirs = study.published(grid, EXPERIMENT_1)
+    pairs = {f"{a} against {b}": comparisons.across(grid, a, b) for a, b in _PAIRS}
     sections = [
-        Section(_TITLES.get(name, name), _sweep(name, part)) for name, part in sweeps.items()
-    ]
-    sections += [
+        Section("The methods, pair by pair", [forest.figure("ratios", pairs)]),
+        Section("Where the time goes", [phases.figure("phases", grid), phases.table(grid)]),
+        Section(
+            "The study's claims", [claims.INTRODUCTION, *claims.of_methods(grid)] * bool(theirs)
+        ),
+        *(Section(_TITLES[name], _sweep(name, part)) for name, part in grid.sweeps().items()),
+        Section(
+            "Tables of unequal size",
+            [
+                method_map.figure(ratio),
+                plots.lines("ratio-time", plots.swept(ratio, only="ratio"), plots.TIME_CAPTION, 4),
+                phases.figure("ratio-phases", ratio, 4),
+                method_map.traffic(ratio, "ratio"),
+                tables.by_variant(ratio, folded=True),
+            ],
+        ),
+        Section(
+            "More workers",
+            [
+                "Each count of workers is a cluster of its own. They share this machine's cores, "
+                f"so only their bytes are compared. {findings.constants(workers)}",
+                method_map.traffic(workers, "workers"),
+                tables.by_variant(workers, "bytes_sent"),
+            ],
+        ),
         Section(
             "The two Bloom filters",
             [
-                "The same bloom join, with dxjoin's compiled filter and with pybloom-live.",
+                "The same bloom join, with dxjoin's compiled filter and with pybloom, a filter "
+                "written in Python.",
                 _filters(filters),
                 tables.by_variant(filters, folded=True),
             ],
         ),
-        Section("Plans", [trees.LEGEND, *trees.of_cases(methods, shown=1)]),
+        Section("Plans", [trees.LEGEND, *trees.of_cases(timed, shown=1)]),
     ]
-    return Page("Experiment I: three ways to join two tables", _INTRODUCTION, found, sections)
+    used = [*terms.METHODS, terms.AUTO, terms.DD_MERGE, *terms.TABLES]
+    if ratio or workers:
+        used.append(("Size ratio", "The larger table's rows over the smaller's."))
+    if "pybloom" in results.variants:
+        used.append(("pybloom", "The bloom method, with a filter written in Python."))
+    title = "Experiment I: three ways to join two tables"
+    return Page(title, _INTRODUCTION, found, sections, [*used, terms.RATIO])
+
+
+def best_method(results: Results) -> Finding | None:
+    grid = results.where(lambda cell: cell.sweep in _TITLES)
+    return findings.winners(questions.forced(grid), "The fastest method")
 
 
 def _sweep(name: str, ours: Results) -> list[Block | None]:
     theirs = study.published(ours, EXPERIMENT_1)
     return [
-        f"{_TERMS} {findings.constants(ours)}",
+        findings.constants(ours),
         _times(name, ours, theirs),
         tables.by_variant(ours + study.labelled(theirs)),
         plots.over_cases(
@@ -90,24 +136,21 @@ def _filters(results: Results) -> Figure | None:
 
 
 def _traffic(results: Results) -> Finding | None:
-    pairs = [
-        pair for pair in findings.pairs(results, "shuffle", "bloom") if pair[0].mean("bytes_sent")
-    ]
+    pairs = findings.pairs(results, "shuffle", "bloom")
+    pairs = [pair for pair in pairs if all(cell.median("bytes_sent") for cell in pair)]
     if not pairs:
         return None
-    # The largest tables at coincide 10 where they were run, and else the largest of all.
-    shuffle, bloom = max(
-        pairs, key=lambda pair: (pair[0].parameters["coincide"] == 10, pair[0].mean("bytes_sent"))
-    )
-    ratios = [findings.ratio(a, b, "bytes_sent") for a, b in pairs]
-    ratio = findings.ratio(shuffle, bloom, "bytes_sent")
-    sent = [words.amount("bytes", cell.mean("bytes_sent")) for cell in (shuffle, bloom)]
-    headline = f"bloom sends {words.times(ratio)} fewer bytes than shuffle"
+    pairs.sort(key=lambda pair: findings.ratio(pair[1], pair[0], "bytes_sent"))
+    shares, points = [], []
+    for shuffle, bloom in pairs[:: max(1, len(pairs) - 1)]:
+        shares.append(f"{findings.ratio(bloom, shuffle, 'bytes_sent'):.0%}")
+        sent = [words.amount("bytes", cell.median("bytes_sent")) for cell in (bloom, shuffle)]
+        points.append(f"{words.title(bloom.parameters)}: bloom sent {sent[0]}, shuffle {sent[1]}.")
     return Finding(
-        headline if ratio > 1 else "bloom sends no fewer bytes than shuffle",
-        f"At {words.case(shuffle.parameters, results.varied or None)}, shuffle sent {sent[0]} and "
-        f"bloom {sent[1]}. Over {words.plural(len(pairs), 'case')} the ratio runs from "
-        f"{words.times(min(ratios))} to {words.times(max(ratios))}.",
+        f"bloom sends {' to '.join(shares)} of the bytes that shuffle does",
+        "It sends its filters and the rows that pass them, so the fewer rows coincide, the more it "
+        f"saves. These are the extremes of {words.plural(len(pairs), 'case')}.",
+        points,
     )
 
 
@@ -116,9 +159,9 @@ def _too_large(results: Results) -> Finding | None:
     if not cells:
         return None
     limit = words.amount("bytes", cells[0].settings.get("broadcast_limit"))
-    varied = results.where(sweep=cells[0].sweep).varied or None
     return Finding(
         f"{cells[0].variant} is too large in {words.plural(len(cells), 'case')}",
-        f"What a forced method gives every worker must fit broadcast_limit, here {limit}. The "
-        f"first such case is {words.case(cells[0].parameters, varied)}. It never falls back.",
+        f"What a forced method gives every worker must fit the broadcast limit, here {limit}. A "
+        "forced method never falls back to another.",
+        [words.title(cell.parameters) for cell in cells],
     )

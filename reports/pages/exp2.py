@@ -2,17 +2,41 @@
 
 from dataclasses import replace
 
-from reports import findings, plots, study, tables, trees, words
-from reports.cells import Cell, Results
+from reports import (
+    claims,
+    comparisons,
+    findings,
+    forest,
+    phases,
+    plan_space,
+    plots,
+    questions,
+    study,
+    tables,
+    terms,
+    trees,
+    words,
+)
+from reports.cells import Results
 from reports.page import Block, Figure, Finding, Page, Section
 from reports.published import EXPERIMENT_2
+from reports.questions import DD_MERGE, order_of, schedulers
 
 _INTRODUCTION = (
-    "A chain can be joined in many orders. Naive goes from left to right. Greedy runs the "
-    "cheapest join, measures its result and chooses again. DP plans the cheapest whole tree before "
-    "it starts. A variant's name gives its order and then its join method; auto alone is dxjoin "
-    "with nothing forced, which may also pass filters along the chain before it joins."
+    "A chain of tables t0, t1, t2 and so on can be joined in many orders, and each order is a "
+    "tree. Which scheduler finds a good one? This repeats the second experiment of a 2013 study of "
+    "joins on Hadoop, here called the study."
 )
+_TERMS = [
+    *terms.ORDERS,
+    terms.AUTO,
+    ("dp + shuffle", "A scheduler, and the method forced on its joins. + auto leaves that free."),
+    terms.DD_MERGE,
+    *terms.TABLES,
+    terms.FANOUT,
+    terms.RATIO,
+]
+_PAIRS = [("dp", "naive"), ("dp", "greedy"), ("greedy", "naive")]
 _SWEEPS = {
     "study": ("The study's grid", "The chains of a 2013 study on Hadoop."),
     "large": (
@@ -24,53 +48,75 @@ _SWEEPS = {
 
 
 def build(results: Results) -> Page:
-    theirs = study.published(results, EXPERIMENT_2)
-    large = results.where(sweep="large") or results
-    forced = large.where(lambda cell: cell.variant not in ("auto", "dd.merge"))
+    grid = results.where(lambda cell: cell.sweep != "trees")
+    every_tree, named = results.where(sweep="trees").cases(), schedulers(grid)
+    own = questions.own_orders(grid)
     found = [
-        findings.speed_up(_orders(results), "dp", "naive"),
-        findings.speed_up(_orders(results), "dp", "greedy"),
-        _unfinished(results, theirs),
-        _intermediates(_orders(results)),
-        findings.speed_up(large, "auto", "dd.merge"),
-        findings.regret(large, "auto", forced),
-        study.size_finding(results, theirs),
+        *(own_scheduler(grid, name) for name in own),
+        *(findings.speed_up(named, *pair) for pair in _PAIRS),
+        plan_space.finding(grid),
+        *map(plan_space.timed_finding, every_tree),
+        findings.regret(named, "auto", questions.forced(named)),
+        findings.speed_up(grid, "auto", DD_MERGE, why=False),
+        phases.prediction(questions.forced(named), "order"),
     ]
-    sections = [_sweep(name, part) for name, part in results.sweeps().items()]
-    chosen = results.where(method="auto")
-    others = results.where(lambda cell: cell.settings.get("method") != "auto")
-    sections += [
-        Section("Join trees", [trees.LEGEND, *trees.of_cases(chosen, shown=3)]),
+    pairs = [*_PAIRS, *((name, rival) for name in own for rival in ("naive", "greedy", "dp"))]
+    ratios = {f"{a} against {b}": comparisons.across(named, a, b) for a, b in pairs}
+    timed = [plan_space.timed_figure(f"trees-{n}", case) for n, case in enumerate(every_tree, 1)]
+    theirs = study.published(grid, EXPERIMENT_2)
+    chosen = grid.where(method="auto")
+    others = grid.where(lambda cell: cell.settings.get("method") != "auto")
+    sections = [
+        Section("The schedulers, pair by pair", [forest.figure("ratios", ratios)]),
+        Section("The space of plans", [plan_space.figure(grid), *timed]),
+        Section("Where the time goes", [phases.figure("phases", named), phases.table(grid)]),
+        Section(
+            "The study's claims", [claims.INTRODUCTION, *claims.of_orders(grid)] * bool(theirs)
+        ),
+        *(_sweep(name, part) for name, part in grid.sweeps().items()),
+        Section("Join trees", [trees.LEGEND, *trees.of_cases(chosen, shown=1)]),
         Section("Trees under a forced method", trees.of_cases(others)),
     ]
-    return Page("Experiment II: the order of a chain of joins", _INTRODUCTION, found, sections)
+    title = "Experiment II: the order of a chain of joins"
+    return Page(title, _INTRODUCTION, found, sections, _TERMS)
 
 
-def _order(cell: Cell) -> str:
-    return cell.settings.get("order", cell.variant)
-
-
-def _orders(results: Results) -> Results:
-    """The orders under one method, named by order alone. The study too left the method open."""
-    first = next((cell.settings["method"] for cell in results if "order" in cell.settings), None)
-    return (results.where(method="auto") or results.where(method=first)).renamed(_order)
+def own_scheduler(results: Results, name: str) -> Finding | None:
+    """A user's scheduler against the best of the built-in ones, in each case."""
+    named = schedulers(results.where(lambda cell: cell.sweep != "trees"))
+    rivals = named.among(("naive", "greedy", "dp"))
+    found = comparisons.against_leaders(named.where(variant=name), rivals)
+    if not (summary := findings.summary(found, name, "the best built-in scheduler")):
+        return None
+    places = {
+        space.title: f" In intermediate rows, {space.place(name)}."
+        for space in plan_space.spaces(results.where(lambda cell: cell.sweep != "trees"))
+        if name in space.landings
+    }
+    points = [
+        point + places.get(words.title(each.first.parameters), "")
+        for point, each in zip(summary.points, found, strict=True)
+    ]
+    return replace(summary, points=points)
 
 
 def _sweep(name: str, ours: Results) -> Section:
     title, text = _SWEEPS.get(name, ("The chosen grid", ""))
     theirs = study.published(ours, EXPERIMENT_2)
-    table = tables.by_variant(_orders(ours) + study.labelled(theirs))
+    table = tables.by_variant(schedulers(ours) + study.labelled(theirs))
     blocks: list[Block | None] = [
         f"{text} {findings.constants(ours)}",
         plots.bars(f"{name}-time", ours, "seconds", plots.TIME_CAPTION),
         _published(name, theirs),
-        replace(table, caption="Time of each order") if table else None,
+        replace(table, caption="Median time of each scheduler, above the range of its runs")
+        if table
+        else None,
         _by_method(name, ours),
         plots.bars(
             f"{name}-intermediate-rows",
-            _orders(ours),
+            schedulers(ours),
             "intermediate_rows",
-            "Rows made on the way to the result.",
+            "The rows made by every join but the last.",
         ),
         study.size_figure(f"{name}-output-size", ours, theirs),
         study.size_table(ours, theirs),
@@ -97,36 +143,6 @@ def _by_method(name: str, results: Results) -> Figure | None:
             panel, title=f"method {part.cells[0].settings['method']}, {panel.title}".strip(", ")
         )
         for part in forced.split(lambda cell: cell.settings["method"])
-        for panel in plots.swept(part.renamed(_order) + beside)
+        for panel in plots.swept(part.renamed(order_of) + beside)
     ]
     return plots.lines(f"{name}-time-by-method", panels, plots.TIME_CAPTION, 4, one_scale=True)
-
-
-def _unfinished(results: Results, theirs: Results) -> Finding | None:
-    """The run that filled the study's disk."""
-    for lost in theirs.where(lambda cell: not cell.mean()):
-        cell = _orders(results).one(variant=lost.variant, **lost.parameters)
-        if cell and (seconds := cell.mean()):
-            return Finding(
-                f"The run that filled the study's disk takes {words.duration(seconds)}",
-                f"{cell.variant} on {cell.parameters['tables']} tables wrote "
-                f"{cell.records[0].output_rows:,} rows. At its peak it held "
-                f"{words.amount('bytes', cell.mean('peak_held_bytes'))} of intermediate results.",
-            )
-    return None
-
-
-def _intermediates(results: Results) -> Finding | None:
-    metric = "intermediate_rows"
-    forced = results.where(lambda cell: cell.variant != "auto")
-    spreads = [(r[-1], r[0]) for case in forced.cases() if len(r := case.ranked(metric)) > 1]
-    if not spreads:
-        return None
-    most, least = max(spreads, key=lambda pair: findings.ratio(pair[0], pair[1], metric))
-    ratio = findings.ratio(most, least, metric)
-    return Finding(
-        f"The order changes intermediate rows by up to {words.times(ratio)}",
-        f"At {words.case(most.parameters, results.where(sweep=most.sweep).varied or ['tables'])}, "
-        f"{most.variant} made {words.amount(metric, most.mean(metric))} and {least.variant} "
-        f"{words.amount(metric, least.mean(metric))}. {findings.compare(most, least)}",
-    )

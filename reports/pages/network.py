@@ -2,23 +2,44 @@
 
 from dataclasses import replace
 
-from reports import findings, plots, tables, trees, words
-from reports.cells import Cell, Results
-from reports.page import Entry, Finding, Page, Section, Table
+from reports import (
+    comparisons,
+    findings,
+    forest,
+    method_map,
+    phases,
+    plots,
+    questions,
+    tables,
+    terms,
+    trees,
+    words,
+)
+from reports.cells import Results
+from reports.comparisons import OPEN, SAME, Contest
+from reports.page import Entry, Figure, Finding, Page, Section, Table
 
 _INTRODUCTION = (
     "In a 2013 study on one Hadoop machine the semi join was the slowest method, and its author "
-    "guessed that it would win on a real network. Here it is the bloom join: it pays for a Bloom "
-    "filter, so that only the rows that may match are shuffled. Coincide is the percentage of rows "
-    "that do. Auto chooses the method, with Reduce off, by a cost model that was calibrated at "
-    "each bandwidth."
+    "guessed that it would win on a real network. Does it, and from which coincide and bandwidth?"
 )
+_TERMS = [
+    terms.METHODS[0],
+    terms.METHODS[2],
+    ("auto", "Chooses between them by a cost model, which was fitted anew at each bandwidth."),
+    terms.TABLES[0],
+    terms.RATIO,
+]
 
 
 def build(results: Results) -> Page:
-    links = results.split(lambda cell: cell.parameters["mbit"])
-    fixed = results.where(lambda cell: cell.variant != "auto")
-    found = [*map(_crossover, links), _picks(results), findings.regret(results, "auto", fixed)]
+    links = _links(results)
+    found = [
+        *crossovers(results),
+        _picks(results),
+        findings.regret(results, "auto", questions.forced(results)),
+        phases.prediction(questions.forced(results), "method"),
+    ]
     panels = [
         replace(panel, title=f"{_link(link)}, {panel.title}".strip(", "))
         for link in links
@@ -27,6 +48,8 @@ def build(results: Results) -> Page:
     limit = words.amount("bytes", results.cells[0].settings.get("broadcast_limit"))
     time = plots.lines("time", panels, plots.TIME_CAPTION)
     sections = [
+        Section("bloom against shuffle", [figure(results)]),
+        Section("Where the time goes", [phases.figure("phases", results), phases.table(results)]),
         Section(
             "Time",
             [
@@ -45,83 +68,93 @@ def build(results: Results) -> Page:
         ),
         Section("Plans", [trees.LEGEND, *trees.of_cases(results)]),
     ]
-    return Page("The network: when does the semi join win?", _INTRODUCTION, found, sections)
+    return Page("The network: when does the semi join win?", _INTRODUCTION, found, sections, _TERMS)
 
 
-def _pick(case: Results) -> str | None:
-    auto = case.one(variant="auto")
-    return next((join["method"] for join in trees.joins(auto.plan)), None) if auto else None
+def crossovers(results: Results) -> list[Finding]:
+    """For each bandwidth, the coincides at which bloom beats shuffle."""
+    return list(filter(None, map(_crossover, _links(results))))
+
+
+def figure(results: Results) -> Figure | None:
+    found = [
+        each for link in _links(results) for each in comparisons.across(link, "bloom", "shuffle")
+    ]
+    return forest.figure("network-ratios", {"bloom against shuffle": found})
+
+
+def _links(results: Results) -> list[Results]:
+    links = results.split(lambda cell: cell.parameters["mbit"])
+    return sorted(links, key=lambda link: link.cells[0].parameters["mbit"] or 0)
+
+
+def _judged(results: Results) -> list[tuple[Contest, str]]:
+    """Each case's contest of the forced methods, with auto's pick."""
+    return [
+        (contest, chosen[0])
+        for contest in comparisons.contests(questions.forced(results))
+        if (chosen := method_map.choice(results.beside(contest.leader).one(variant="auto")))
+    ]
 
 
 def _link(results: Results) -> str:
     mbit = results.cells[0].parameters["mbit"]
-    name = f"{words.value(mbit)} Mbit/s" if mbit else "the network as it is"
+    name = f"{words.value(mbit)} Mbit/s" if mbit else "an unshaped network"
     measured = [value for cell in results for value in cell.values("measured_mbit")]
     return f"{name} ({words.figures(measured[0])} Mbit/s measured)" if measured else name
 
 
-def _winner(case: Results) -> tuple[Cell, bool] | None:
-    """The fastest forced method, and whether its lead is clear."""
-    ranked = case.where(lambda cell: cell.variant != "auto").ranked()
-    return (ranked[0], findings.apart(*ranked[:2])) if len(ranked) > 1 else None
-
-
 def _crossover(results: Results) -> Finding | None:
-    outcomes: dict[str, list[tuple[float, str]]] = {"bloom": [], "shuffle": [], "neither": []}
-    for bloom, shuffle in findings.pairs(results, "bloom", "shuffle"):
-        ratio = findings.ratio(shuffle, bloom)
-        winner = (
-            "neither" if not findings.apart(bloom, shuffle) else "bloom" if ratio > 1 else "shuffle"
-        )
-        outcomes[winner].append((ratio, words.value(bloom.parameters["coincide"])))
-    if not (ratios := [ratio for found in outcomes.values() for ratio, _ in found]):
+    if not (found := comparisons.across(results, "bloom", "shuffle")):
         return None
-    at = {name: ", ".join(dict.fromkeys(c for _, c in found)) for name, found in outcomes.items()}
-    verdict = f"bloom wins at coincide {at['bloom']}" if at["bloom"] else "bloom has no clear win"
-    detail = f"shuffle takes from {words.times(min(ratios))} to {words.times(max(ratios))} as long."
-    if at["shuffle"]:
-        detail += f" It wins at coincide {at['shuffle']}."
-    if at["neither"]:
-        detail += f" At coincide {at['neither']} the runs do not separate the two."
-    return Finding(f"At {_link(results).partition(' (')[0]}, {verdict}", detail)
+    at: dict[str, list[str]] = {"bloom": [], "shuffle": [], SAME: [], OPEN: []}
+    for each in found:
+        outcome = each.winner.variant if each.winner else each.verdict
+        at[outcome].append(words.value(each.first.parameters["coincide"]))
+    where = {name: words.listed(dict.fromkeys(values)) for name, values in at.items() if values}
+    phrases = {
+        "bloom": "bloom is faster",
+        "shuffle": "shuffle is faster",
+        SAME: f"the two are {SAME}",
+        OPEN: f"the winner is {OPEN}",
+    }
+    first, *others = (f"{phrases[name]} at coincide {values}" for name, values in where.items())
+    return Finding(
+        f"On {_link(results)}, {first}",
+        f"By contrast, {'; '.join(others)}." if others else "",
+        [findings.point(each) for each in found],
+    )
 
 
 def _picks(results: Results) -> Finding | None:
-    contests = [
-        (chosen == winner[0].variant, winner[1])
-        for case in results.cases()
-        if (winner := _winner(case)) and (chosen := _pick(case))
-    ]
-    if not contests:
+    settled = [(contest, pick) for contest, pick in _judged(results) if contest.verdict != OPEN]
+    if not settled:
         return None
-    clear = [right for right, is_clear in contests if is_clear]
+    misses = [
+        f"{words.title(contest.leader.parameters)}: it picked {pick}. {findings.outcome(contest)}"
+        for contest, pick in settled
+        if pick not in contest.front
+    ]
     return Finding(
-        f"auto picked the winner in {sum(clear)} of {words.plural(len(clear), 'clear case')}"
-        if clear
-        else "No case has a clear winner for auto to pick",
-        f"In {len(contests) - len(clear)} other cases the lead is inside the confidence intervals. "
-        f"Counting those too, it picked the faster method in {sum(r for r, _ in contests)} of "
-        f"{len(contests)}.",
+        f"auto picked a fastest method in {len(settled) - len(misses)} of "
+        f"{words.plural(len(settled), 'settled case')}",
+        "Where two methods are the same within 10%, either counts.",
+        misses,
     )
 
 
 def _contests(links: list[Results]) -> Table | None:
-    rows: list[list[str | Entry]] = []
-    for link in links:
-        for case in link.cases():
-            if not (winner := _winner(case)):
-                continue
-            (best, clear), chosen = winner, _pick(case)
-            tone = "best" if chosen == best.variant else "bad" if clear else "quiet"
-            rows.append(
-                [
-                    _link(link),
-                    words.case(case.parameters, link.varied or ["coincide"]),
-                    Entry(best.variant, "" if clear else "not a clear lead"),
-                    Entry(chosen or "", tone=tone),
-                    tables.entry(best),
-                    tables.entry(case.one(variant="auto")),
-                ]
-            )
-    headers = ["link", "case", "winner", "auto's pick", "winner's time", "auto's time"]
+    rows: list[list[str | Entry]] = [
+        [
+            _link(link),
+            words.case(contest.leader.parameters, link.varied or ["coincide"]),
+            Entry(" or ".join(contest.front), contest.verdict if len(contest.front) > 1 else ""),
+            Entry(pick, tone="bad" if pick not in contest.front else ""),
+            tables.entry(contest.leader),
+            tables.entry(link.beside(contest.leader).one(variant="auto")),
+        ]
+        for link in links
+        for contest, pick in _judged(link)
+    ]
+    headers = ["link", "case", "winner", "auto's pick", "leader's time", "auto's time"]
     return Table("Each case", headers, rows, labels=4) if rows else None

@@ -7,7 +7,7 @@ import pytest
 
 from dxjoin.errors import ClusterError, OptionError
 from experiments import aggregation, command, exp1, exp2, namespaces, network, ordering
-from reports import records
+from reports import chains, plan_space, records
 from reports.cells import Results
 
 
@@ -32,7 +32,13 @@ def test_the_default_grids_hold_the_studys_cases():
     assert large.dataset.table_rows == {"t0": 10**7, "t1": 10**7}
     assert [v.name for v in large.variants] == ["shuffle", "broadcast", "bloom", "auto", "dd.merge"]
     assert [case.dataset.result_rows for case in second[:3]] == [455_104, 14_563_328, 3_071_952]
-    assert len(second[1].variants) == 3 * 4 + 1
+    assert len(second[0].variants) == len(grid(exp2, "--every-method")[1].variants) == 3 * 4 + 1
+    assert sum("tree" in variant.settings for variant in second[3].variants) == 14
+    further = grid(exp1, "--sweeps", "ratio", "workers")
+    assert [case.parameters["workers"] for case in further[-4:]] == [2, 4, 8, 16]
+    for case in further:
+        larger, smaller = case.dataset.table_rows.values()
+        assert larger == case.parameters["ratio"] * smaller
 
 
 def test_flags_give_every_combination():
@@ -55,6 +61,12 @@ def test_flags_give_every_combination():
         (exp1, "--broadcast-limit much", "positive size"),
         (exp1, "--repeats 0", "--repeats 0"),
         (exp1, "--workers -1", "--workers -1"),
+        (exp1, "--budget -1", "--budget -1"),
+        (exp1, "--budget 9 --repeats 2", "not allowed with"),
+        (exp1, "--ratios 0", "--ratios 0"),
+        (exp1, "--worker-counts 1", "--worker-counts 1"),
+        (exp2, "--scheduler mine", "module:name"),
+        (exp2, "--tables 10 --sweeps trees", "too many trees"),
         (exp1, "--colour", "unrecognized"),
         (exp2, "--tables 1", "tables 1"),
         (exp2, "--tables 3 --duplicate 1,2", "each of the 3 tables"),
@@ -92,12 +104,53 @@ def test_exp2_runs_a_users_scheduler(tmp_path, monkeypatch):
     flags = "--workers 0 --tables 3 --core-kb 1 --duplicate 1,2,3 --methods shuffle"
     results = run(exp2, tmp_path, flags, "--orders", "naive", "backwards:order")
     assert [cell.values("output_rows") for cell in results] == [[84], [84]]
-    assert [cell.values("intermediate_rows") for cell in results] == [[28], [84]]
+    made = {cell.settings["order"]: cell.values("intermediate_rows") for cell in results}
+    assert made == {"naive": [28], "backwards:order": [84]}
+    html = (tmp_path / "report.html").read_text()
+    assert "backwards:order makes 84, 3.0\N{MULTIPLICATION SIGN} the fewest" in html
+
+
+def test_a_failing_scheduler_is_shown_where_it_failed(tmp_path, monkeypatch, capsys):
+    (tmp_path / "faulty.py").write_text(
+        "def raises(graph, costs):\n    return graph.names[99]\n"
+        "def forgets(graph, costs):\n    return (0, 1)\n"
+        "def crosses(graph, costs):\n    return ((0, 2), 1)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    flags = "--workers 0 --tables 3 --core-kb 300 --key-type integer --methods shuffle --orders"
+    names = [f"faulty:{name}" for name in ("raises", "forgets", "crosses")]
+    assert command.run(exp2.EXPERIMENT, [*flags.split(), *names, "--out", str(tmp_path)]) == 1
+    for text in capsys.readouterr().err, (tmp_path / "report.html").read_text():
+        assert "line 2, in raises\n    return graph.names[99]" in text
+        assert "sweep.py" not in text
+        assert "faulty:forgets returned (0, 1). The order leaves out" in text
+        assert "joins (t0) to (t2), which share no key" in text
+
+
+@pytest.mark.parametrize("fanout", [0, 3])
+def test_the_counted_rows_of_every_tree_are_those_that_it_makes(fanout, tmp_path):
+    flags = (
+        f"--workers 0 --sweeps trees --tables 4 --core-kb 1 --duplicate 2,1,3,1 --fanout {fanout}"
+    )
+    results = run(exp2, tmp_path, flags)
+    trees = results.where(lambda cell: "tree" in cell.settings)
+    counted = chains.intermediate_rows(results.records[0].extra["span_rows"])
+    made = {cell.variant: cell.median("intermediate_rows") for cell in trees}
+    assert made == dict(zip(map(chains.written, chains.trees(0, 3)), counted, strict=True))
+    assert all(chains.written(chains.tree_of(cell.plan)) == cell.variant for cell in trees)
+    assert "naive" in plan_space.takers(results)["((t0 t1) t2) t3"]
+
+
+def test_a_chain_of_ten_has_4862_trees():
+    spans = [[2 ** (n + 1) for n in range(10 - first)] for first in range(10)]
+    rows = chains.intermediate_rows(spans)
+    assert (len(rows), rows.max()) == (4862, sum(2**n for n in range(2, 10)))
+    assert rows.min() == 2 * (32 + 8 + 4 + 4)
 
 
 def test_aggregation(tmp_path):
     results = run(aggregation, tmp_path, "--workers 0 --rows 2000 --groups 7 2000 --skew 1")
-    assert [cell.values("output_rows") for cell in results] == [[7]] * 3 + [[2000]] * 3
+    assert sorted(cell.values("output_rows") for cell in results) == [[7]] * 3 + [[2000]] * 3
 
 
 def test_ordering(tmp_path):

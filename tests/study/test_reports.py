@@ -7,23 +7,13 @@ from pathlib import Path
 import pytest
 
 from dxjoin.errors import InputError
-from reports import findings, records, trees, words
+from reports import plots, records, trees, words
 from reports.__main__ import main
-from reports.cells import Interval, Results
-from reports.pages import network
+from reports.cells import Results
 from reports.records import Record
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "records-format-1.jsonl"
 """Written by the first release, which every later one must open. Never regenerate it."""
-X = "\N{MULTIPLICATION SIGN}"
-
-
-def timed(parameters=None, **seconds) -> Results:
-    return Results.of(
-        Record("toy", "sweep", parameters or {"rows": 10}, variant, seconds=value)
-        for variant, values in seconds.items()
-        for value in values
-    )
 
 
 def test_records_of_format_1_still_open(tmp_path):
@@ -97,48 +87,6 @@ def test_a_folder_that_cannot_be_read(text, message, tmp_path):
         main([str(tmp_path)])
 
 
-def test_an_interval_is_students_on_the_logarithms():
-    found = Interval.of([1, 2, 4])
-    factor = 2 ** (4.302653 / 3**0.5)
-    assert (found.mean, found.low, found.high) == pytest.approx((2, 2 / factor, 2 * factor))
-    assert Interval.of([0, 0]) == Interval(0, 0, 0, 2)
-
-
-@pytest.mark.parametrize(
-    ("slow", "headline", "caveat"),
-    [
-        ([3, 3.03, 2.97], f"a is 3.0{X} as fast as b", ""),
-        ([0.9, 1.5, 2], "No clear winner between a and b", "intervals overlap"),
-        ([3], "No clear winner between a and b", "single run"),
-    ],
-)
-def test_findings_claim_only_what_the_runs_show(slow, headline, caveat):
-    results = timed(a=[1, 1.01, 0.99], b=slow)
-    assert findings.speed_up(results, "a", "b").headline == headline
-    doubt = findings.certainty(*results.cells)
-    assert caveat in doubt
-    assert bool(doubt) == bool(caveat)
-
-
-def test_regret_is_that_of_the_worst_case():
-    results = timed({"rows": 1}, auto=[1], a=[2], b=[3]) + timed(
-        {"rows": 2}, auto=[9], a=[10], b=[8]
-    )
-    finding = findings.regret(results, "auto", results.where(lambda cell: cell.variant != "auto"))
-    assert finding.headline == "auto is within 13% of the best fixed choice"
-    assert "2 rows: b took 8 s and auto 9 s" in finding.detail
-
-
-def test_the_networks_crossover():
-    results = Results(())
-    for coincide, bloom in (1, 1), (10, 2), (50, 4), (100, 6):
-        parameters = {"mbit": 100, "coincide": coincide}
-        results += timed(parameters, bloom=[bloom, bloom * 1.01], shuffle=[4, 4.04])
-    finding = network.build(results).findings[0]
-    assert finding.headline == "At 100 Mbit/s, bloom wins at coincide 1, 10"
-    assert "It wins at coincide 100. At coincide 50 the runs do not" in finding.detail
-
-
 def test_a_tree_shows_joins_and_tables_alone():
     def node(op, *children, **facts):
         return {"op": op, "children": list(children), "estimated_rows": 10, "rows": 10} | facts
@@ -151,6 +99,38 @@ def test_a_tree_shows_joins_and_tables_alone():
     assert (tree.title, tree.leaves, tree.levels) == ("x = y", 3, 3)
     below = [(n.title, n.x, n.real, n.surprising) for n in tree.root.children]
     assert below == [("bloom", 0.5, "2.5 k", True), ("c", 2, "10", False)]
+
+
+def test_plans_that_differ_only_in_a_filter_are_drawn_apart():
+    def node(op, *children, **facts):
+        return {"op": op, "children": list(children), "estimated_rows": 10, "rows": 10} | facts
+
+    a, b = node("scan", table="a"), node("scan", table="b")
+    plans = {
+        "broadcast": node("join", a, b, method="broadcast"),
+        "auto": node("join", a, node("reduce", b, rows=2), method="broadcast"),
+    }
+    runs = [Record("toy", "sweep", {}, name, seconds=1, plan=plan) for name, plan in plans.items()]
+    plain, filtered = trees.drawn(Results.of(runs), "").trees
+    assert (plain.title, filtered.title) == ("broadcast", "auto")
+    assert [node.kept for node in filtered.root.children] == ["", "2"]
+
+
+def test_no_mark_hides_another_and_no_range_is_cut():
+    runs = [
+        Record("toy", "sweep", {"rows": rows}, variant, repeat, seconds=seconds)
+        for rows in (1, 2)
+        for variant in "ab"
+        for repeat, seconds in enumerate([1, 1, 9])
+    ]
+    results = Results.of(runs)
+    (axis,) = plots.lines("", plots.swept(results)).figure.axes
+    marked = [line for line in axis.lines if line.get_label() in "ab"]
+    first, second = (line.get_transform().transform((1, 1)) for line in marked)
+    pixels = marked[0].get_markersize() * axis.figure.dpi / 72
+    assert second[0] - first[0] >= pixels
+    assert axis.get_ylim()[1] >= 9
+    assert all(axis.get_xlim()[1] >= 9 for axis in plots.bars("", results).figure.axes)
 
 
 def test_amounts_change_unit_where_they_round_up():

@@ -2,6 +2,8 @@
 
 import csv
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -10,7 +12,7 @@ import generators
 from dxjoin.errors import OptionError, OutputError, TooLargeError
 from experiments import command
 from experiments.design import Case, Experiment, Variant
-from experiments.harness import folder
+from experiments.harness import folder, stock
 from reports import records
 
 
@@ -47,9 +49,12 @@ def experiment(keys=(5, 9), **runs) -> Experiment:
 @pytest.fixture
 def sweep(tmp_path, monkeypatch):
     """Runs an experiment into tmp_path. Drawing has tests of its own."""
-    monkeypatch.setattr(
-        "reports.render.render", lambda out: records.write_csv(out, records.load(out))
-    )
+
+    def render(out):
+        records.write_csv(out, records.load(out))
+        return SimpleNamespace(path=out, text="")
+
+    monkeypatch.setattr("reports.render.render", render)
     return lambda toy, *flags: command.run(toy, ["--out", str(tmp_path), *flags])
 
 
@@ -153,6 +158,33 @@ def test_repeats_fit_the_experiments_patience(seconds, runs, sweep, tmp_path):
     toy = experiment([5], a=lambda trial: {"seconds": seconds, "status": "ok"})
     sweep(replace(toy, repeats=5, patience=10))
     assert len(outcomes(tmp_path)) == runs
+
+
+def test_rounds_cover_the_grid_and_make_each_table_once(sweep, tmp_path):
+    seen = set()
+
+    def noting(trial):
+        seen.add(trial.tables["t0"])
+        return right(trial)
+
+    toy = replace(experiment((5, 7, 9), a=noting, b=right), budget=60)
+    assert sweep(toy, "--repeats", "3") == 0
+    runs = records.load(tmp_path)
+    assert [run.round for run in runs] == [0] * 6 + [1] * 6 + [2] * 6
+    assert len({(run.round, run.cell) for run in runs}) == 18
+    assert len(seen) == 3
+
+
+def test_tables_make_way_when_the_disk_is_short(sweep, tmp_path, monkeypatch):
+    monkeypatch.setattr(stock, "spare_room", lambda *_: 0)
+    held = []
+
+    def counting(trial):
+        held.append(len(list(Path(trial.output).parent.glob("tables-*"))))
+        return right(trial)
+
+    assert sweep(replace(experiment(a=counting), budget=60), "--budget", "0") == 0
+    assert held == [1] * 4
 
 
 def test_disk_need_is_checked_before_anything_is_written(sweep, tmp_path):

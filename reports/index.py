@@ -1,0 +1,154 @@
+"""The page that answers the study's questions from all its experiments."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from reports import claims, comparisons, findings, method_map, plan_space, questions, terms, words
+from reports.cells import Results
+from reports.comparisons import OPEN, Ratio
+from reports.page import Block, Finding, Link, Page, Section
+from reports.pages import exp1, exp2, network, ordering
+from reports.records import REPORT_FILE
+
+_INTRODUCTION = (
+    "A 2013 study on Hadoop compared three ways to join two tables, and three ways to order the "
+    "joins of a chain. It left three questions open. This page repeats it with dxjoin on Dask, and "
+    "answers them. Every sentence is computed from the recorded runs."
+)
+_NONE = Results(())
+
+
+def build(parts: Mapping[str, Results]) -> Page:
+    def linked(title: str, part: str, *blocks: Block | None) -> Section:
+        link = Link("The full report", f"{part}/{REPORT_FILE}")
+        return Section(title, [*blocks, link] if part in parts else [])
+
+    first, second = parts.get("exp1", _NONE), parts.get("exp2", _NONE)
+    sweeps, links = parts.get("exp1-sweeps", _NONE), parts.get("network", _NONE)
+    orders = parts.get("ordering", _NONE)
+    grid = second.where(lambda cell: cell.sweep != "trees")
+    named = questions.schedulers(grid)
+    judged = [*claims.of_methods(first), *claims.of_orders(grid), _estimates_claim(orders)]
+    answers = [_semi_join(links), _good_estimates(orders), _peak(orders), _tally(judged)]
+    sections = [
+        linked(
+            "1. The semi join on a network",
+            "network",
+            network.figure(links),
+            *network.crossovers(links),
+        ),
+        linked(
+            "2. DP with good estimates",
+            "ordering",
+            ordering.figure(orders),
+            *ordering.against(orders, "dp", "greedy"),
+        ),
+        linked("3. What each order holds", "ordering", ordering.peaks(orders)),
+        linked("Two tables", "exp1", exp1.best_method(first)),
+        linked(
+            "Unequal tables, and more workers",
+            "exp1-sweeps",
+            method_map.figure(sweeps.where(sweep="ratio")),
+            method_map.workers_finding(sweeps.where(sweep="workers")),
+            method_map.traffic(sweeps.where(sweep="workers"), "workers"),
+        ),
+        linked(
+            "Chains of tables",
+            "exp2",
+            *(exp2.own_scheduler(grid, name) for name in questions.own_orders(grid)),
+            findings.speed_up(named, "dp", "naive"),
+            findings.speed_up(named, "dp", "greedy"),
+            plan_space.figure(grid),
+        ),
+        Section("The study's claims", [claims.INTRODUCTION, *judged]),
+    ]
+    used = [*terms.METHODS, *terms.ORDERS, terms.AUTO, *terms.TABLES, *ordering.TERMS, terms.RATIO]
+    return Page("Multi-table joins: the study, repeated", _INTRODUCTION, answers, sections, used)
+
+
+def _not_run(question: str, experiment: str) -> Finding:
+    return Finding(question, f"Run python -m experiments.{experiment} to answer it.", verdict=OPEN)
+
+
+def _semi_join(results: Results) -> Finding:
+    question = "1. Does the semi join win on a real network?"
+    if not (found := comparisons.across(results, "bloom", "shuffle")):
+        return _not_run(question, "network")
+    wins = [each for each in found if each.winner is each.first]
+    shaped = any(cell.parameters["mbit"] for cell in results)
+    if wins:
+        answer = f"Yes, in {len(wins)} of {words.plural(len(found), 'case')}"
+        detail = f"Its widest lead is at {findings.point(max(wins, key=lambda c: c.ratio.log))}"
+    else:
+        answer = "Not settled" if any(each.verdict == OPEN for each in found) else "No"
+        detail = f"Its best case is {findings.point(max(found, key=lambda c: c.ratio.log))}"
+    if not shaped:
+        detail += (
+            " The links were not slowed: this is the network that the workers happened to have."
+        )
+    points = [f"{each.headline}. {each.detail}".strip() for each in network.crossovers(results)]
+    return Finding(f"{question} {answer}", detail, points)
+
+
+def _good_estimates(results: Results) -> Finding:
+    question = "2. Does DP beat Greedy when its estimates are good?"
+    means = {
+        estimates: (Ratio.mean([each.ratio for each in found]), len(found))
+        for estimates, orders in ordering.by_estimates(results).items()
+        if (found := comparisons.across(orders, "dp", "greedy"))
+    }
+    if not (good := next((name for name in ("sampled", "exact") if name in means), None)):
+        return _not_run(question, "ordering")
+    mean, count = means[good]
+    answer = {comparisons.FASTER: "Yes" if mean.log > 0 else "No, Greedy is faster"}.get(
+        mean.verdict(),
+        "Not settled" if mean.verdict() == OPEN else f"No, they are {mean.verdict()}",
+    )
+    return Finding(
+        f"{question} {answer}",
+        f"The answer is that under {good} estimates, on average over the "
+        f"{words.plural(count, 'case')} of section 2.",
+        [
+            f"With {name} estimates: DP is {findings.times(ratio)} as fast as Greedy"
+            + ("." if ratio.verdict() == comparisons.FASTER else f" ({ratio.verdict()}).")
+            for name, (ratio, _) in means.items()
+        ],
+    )
+
+
+def _peak(results: Results) -> Finding:
+    question = "3. What does each order hold at its peak?"
+    if not (found := ordering.peaks(results)):
+        return _not_run(question, "ordering")
+    worst = [point for point in found.points if point.partition(": ")[0] in found.detail]
+    return replace(found, headline=f"{question} {found.headline}", points=worst)
+
+
+def _estimates_claim(results: Results) -> Finding:
+    """The study's explanation, tried by changing nothing but DP's estimates."""
+    claim = "DP's plan for ten mixed tables was poor because errors in its estimates compound"
+    mixed = results.where(
+        lambda cell: isinstance(cell.parameters.get("duplicate"), list),
+        sweep="study",
+        order="dp",
+        reduce=False,
+    )
+    found = comparisons.compare(mixed.one(estimates="sample"), mixed.one(estimates="study"))
+    return claims.judged(claim, [found] if found else [])
+
+
+def _tally(judged: Sequence[Finding]) -> Finding:
+    groups = {
+        verdict: [claim.headline for claim in judged if claim.verdict == verdict]
+        for verdict in (claims.REPRODUCED, claims.REVERSED, OPEN)
+    }
+    tally = words.listed(f"{len(found)} {verdict}" for verdict, found in groups.items())
+    return Finding(
+        f"The study's {len(judged)} claims: {tally}",
+        "The section on the study's claims gives the reasons.",
+        [
+            f"{words.capital(verdict)}: {claim}."
+            for verdict, found in groups.items()
+            for claim in found
+        ],
+    )
