@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from dxjoin.cost.link import End, Link, Weights, mean
-from dxjoin.cost.profile import UNKNOWN_SELECTIVITY, Profile
+from dxjoin.cost.profile import Profile
 from dxjoin.plan.logical import KeyClass
 
 Edge = tuple[int, int, frozenset[int]]
@@ -26,16 +26,17 @@ class Estimator:
         self,
         profiles: Sequence[Profile],
         classes: Sequence[KeyClass],
-        predicates: Sequence[int],
+        predicates: Sequence[tuple[int, float]],
         *,
         budget: float = math.inf,
         study: bool = False,
         known: Callable[[int], float | None] = lambda _: None,
         count: Callable[[int], float] | None = None,
     ) -> None:
-        """`predicates` has each one's set of tables; `budget` is the most sample rows to visit.
+        """`predicates` has each one's set of tables, and the share of their join that it leaves.
 
-        `known` overrides an estimate. `count` is asked for what the samples cannot give exactly.
+        `budget` is the most sample rows to visit. `known` overrides an estimate. `count` is asked
+        for what the samples cannot give exactly.
         """
         self.profiles, self._classes, self._predicates = profiles, classes, predicates
         self._budget, self._study, self._known, self._count = budget, study, known, count
@@ -75,7 +76,7 @@ class Estimator:
         return self._rows[tables]
 
     def _estimate(self, tables: int) -> float:
-        predicates = sum(needed & tables == needed for needed in self._predicates)
+        predicates = [share for needed, share in self._predicates if needed & tables == needed]
         large = len(self.profiles) > _MOST_TABLES_COUNTED and self._count is None
         if self._study or self._budget <= 0 or large:
             rows = self._product(tables)
@@ -83,7 +84,7 @@ class Estimator:
             rows, exact = self._counted([t for t in range(len(self.profiles)) if tables >> t & 1])
             if self._count and (predicates or not exact):
                 return self._count(tables)
-        return rows * UNKNOWN_SELECTIVITY**predicates
+        return rows * math.prod(predicates)
 
     def _product(self, tables: int) -> float:
         if tables not in self._products:

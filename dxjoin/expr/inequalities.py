@@ -1,7 +1,7 @@
 """The inequalities in a join's condition that sorting one side can answer."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 from dxjoin import types
 from dxjoin.expr.tree import Call, Column, Expr, conjunction, conjuncts
@@ -19,9 +19,6 @@ class Bound:
     upper: bool
     strict: bool
 
-    @property
-    def function(self) -> str:
-        return ("l" if self.upper else "g") + ("t" if self.strict else "e")
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,11 @@ class Search:
     @property
     def bounds(self) -> tuple[Bound, ...]:
         return (*self.first, self.second) if self.second else self.first
+
+    def on(self, columns: Sequence[Column]) -> "Search":
+        """The same bounds, each on a column of its own. Only the first and the last are kept."""
+        bounds = [replace(b, own=column) for b, column in zip(self.bounds, columns, strict=True)]
+        return Search((bounds[0],), bounds[-1] if len(bounds) > 1 else None, None)
 
     @property
     def shape(self) -> str:
@@ -66,7 +68,9 @@ def bounds_of(condition: Expr | None, own: Collection[str]) -> dict[Expr, Bound]
         assert isinstance(a, Column) and isinstance(b, Column)
         less, strict = part.function in ("lt", "le"), part.function in ("lt", "gt")
         if (a.id in own) != (b.id in own):
-            found[part] = Bound(a, b, less, strict) if a.id in own else Bound(b, a, not less, strict)
+            found[part] = (
+                Bound(a, b, less, strict) if a.id in own else Bound(b, a, not less, strict)
+            )
     return found
 
 

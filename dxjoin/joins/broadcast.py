@@ -1,7 +1,7 @@
 """The study's copy join: give every worker the small table, and join the large one in place."""
 
 from dxjoin.cost.model import CACHE_BYTES, Work
-from dxjoin.joins.method import JoinFacts, Result, Stages
+from dxjoin.joins.method import SORTED_VISITS, JoinFacts, Result, Stages
 from dxjoin.plan.physical import HashJoin, Side, other
 
 
@@ -21,6 +21,7 @@ class Broadcast:
         model, small, large = join.model, join.size(build), join.size(other(build))
         # Each worker indexes the whole of the small table, on one thread.
         touched = small.rows + large.rows / model.threads
+        touched *= SORTED_VISITS if join.ordered else 1
         return Work(
             stages=1,
             held_bytes=small.bytes,

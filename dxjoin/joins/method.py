@@ -1,12 +1,15 @@
 """What a join method is told, and the steps that it is made of."""
 
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from dxjoin.cost.model import Model, Size, Work
 from dxjoin.plan.physical import HashJoin, Side
 
 Result = TypeVar("Result", covariant=True)
+
+SORTED_VISITS = 3
+"""To sort a row, or to search for one, costs about as much as this many look-ups by hash."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,9 @@ class JoinFacts:
     pairs: float
     """Pairs of rows that match."""
     model: Model
+    ordered: Literal["", "range", "as-of"] = ""
+    """Whether the build side is sorted as well as indexed."""
+    keyed: bool = True
 
     def size(self, side: Side) -> Size:
         return self.left if side == "left" else self.right

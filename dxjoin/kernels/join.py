@@ -114,7 +114,12 @@ class Table:
             self._ranges, self._condition = RangeIndex(self.rows, self._keys, search), search.rest
 
     def probe(
-        self, rows: Rows, batch_bytes: int, seen: np.ndarray | None, counted: bool, whole: bool = True
+        self,
+        rows: Rows,
+        batch_bytes: int,
+        seen: np.ndarray | None,
+        counted: bool,
+        whole: bool = True,
     ) -> Generator[Rows, None, np.ndarray]:
         """Yield the joined rows, flag the matched build rows in `seen`, and return the probe's.
 

@@ -42,7 +42,9 @@ class RangeTotals:
         else:
             sums = self._exact_sums(values.to_physical().fill_null(0))
             stored = types.storage(call.type)
-            sums = _as_decimal(sums, stored) if isinstance(stored, pl.Decimal) else sums.cast(stored)
+            sums = (
+                _as_decimal(sums, stored) if isinstance(stored, pl.Decimal) else sums.cast(stored)
+            )
         return sums if counts.all() else sums.set(pl.Series(counts == 0), None)
 
     def _exact_sums(self, values: pl.Series) -> pl.Series:

@@ -1,7 +1,7 @@
 """Inside tasks: dividing a range or as-of join by the values that it compares."""
 
-from dataclasses import dataclass
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -39,7 +39,9 @@ class Loosest:
     def __call__(self, batches: Batches, task: Task) -> pl.DataFrame | None:
         pairs = list(zip(self.bounds, self.columns, strict=True))
         found = [
-            self._of(pl.DataFrame({column.id: rows.column(bound.own.id) for bound, column in pairs}))
+            self._of(
+                pl.DataFrame({column.id: rows.column(bound.own.id) for bound, column in pairs})
+            )
             for rows in batches
         ]
         return self._of(stack(found)) if found else None
@@ -88,7 +90,7 @@ class ByRangeNumber:
 
 @dataclass(frozen=True)
 class FirstAndLast:
-    """A step that keeps each key's first and last row by a column: all that other ranges can see."""
+    """A step that keeps each key's first and last row by a column: all that other ranges need."""
 
     keys: KeyColumns
     column: Column

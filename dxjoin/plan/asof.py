@@ -87,7 +87,9 @@ def _alike(a: Expr, b: Expr, measured: bool) -> tuple[Expr, Expr]:
             f"There is no distance between values of {show(a)} ({types.describe(a.type)}). "
             "A tolerance and direction='nearest' need numbers or times."
         )
-    a, b = (x if types.storage(x.type) == types.storage(common) else cast(x, common) for x in (a, b))
+    a, b = (
+        x if types.storage(x.type) == types.storage(common) else cast(x, common) for x in (a, b)
+    )
     return a, b
 
 

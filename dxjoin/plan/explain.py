@@ -5,78 +5,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 from dask.utils import format_bytes
 
 from dxjoin.expr import show
 from dxjoin.expr.tree import AggregateCall, Column
 from dxjoin.plan import logical
+from dxjoin.plan.described import Plan
+from dxjoin.plan.join_notes import dividing, matching, unmatched
 from dxjoin.plan.physical import HashJoin, Node, Operator, Region, inputs_of
 
+__all__ = ["Explainer", "Plan"]
+
 _DROPPED = "dropped by "
-
-
-@dataclass(frozen=True, repr=False)
-class Plan:
-    """A tree of operators. `rows` is None unless the query ran."""
-
-    op: str
-    detail: str
-    estimated_rows: int
-    rows: int | None
-    children: tuple["Plan", ...]
-    facts: Mapping[str, Any] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "op": self.op,
-            "detail": self.detail,
-            "estimated_rows": self.estimated_rows,
-            "rows": self.rows,
-            **self.facts,
-            "children": [child.to_dict() for child in self.children],
-        }
-
-    def walk(self) -> Iterator["Plan"]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
-
-    def __repr__(self) -> str:
-        return "\n".join(self._lines())
-
-    def _repr_html_(self) -> str:
-        notes = "".join(f"<br><small>{html.escape(note)}</small>" for note in self.notes)
-        children = "".join(child._repr_html_() for child in self.children)
-        return (
-            '<div style="font-family:monospace;text-align:left">'
-            f"<b>{self.op}</b> {html.escape(self.detail)} "
-            f'<span style="opacity:.65">[{self._figures()}]</span>{notes}'
-            '<div style="margin:.3em 0 .3em .4em;padding-left:1.2em;border-left:1px solid #999">'
-            f"{children}</div></div>"
-        )
-
-    def _figures(self) -> str:
-        figures = [f"estimated {self.estimated_rows:,} rows"]
-        if self.rows is not None:
-            figures.append(f"real {self.rows:,}")
-        if "seconds" in self.facts:
-            figures.append(f"{self.facts['seconds']:.3f} s")
-        figures += [
-            f"{format_bytes(amount)} {name.removeprefix('bytes_')}"
-            for name, amount in self.facts.items()
-            if name.startswith("bytes_")
-        ]
-        return ", ".join(figures)
-
-    def _lines(self) -> list[str]:
-        lines = [f"{self.op} {self.detail}".rstrip() + f"  [{self._figures()}]"]
-        lines += [("│  " if self.children else "   ") + note for note in self.notes]
-        for number, child in enumerate(self.children, 1):
-            first, rest = ("└─ ", "   ") if number == len(self.children) else ("├─ ", "│  ")
-            lines += [(rest if n else first) + line for n, line in enumerate(child._lines())]
-        return lines
 
 
 class Explainer:
@@ -135,34 +75,32 @@ class Explainer:
         counts, choice = self._counts.get(join.id, {}), join.choice
         children = self.plan(join.left), self.plan(join.right)
         terms = [f"{self._named(k.left, join)} = {self._named(k.right, join)}" for k in join.keys]
+        terms += [self._nearest(join.nearest, join)] if join.nearest else []
         terms += [show(join.condition)] if join.condition else []
         how = "cross" if join.how == "inner" and not terms else join.how
         facts = {"method": choice.method.name, "how": how, "build": choice.build}
         facts |= {"reason": choice.reason, "estimated_seconds": join.seconds}
+        facts["estimated_bytes_sent"] = round(join.sent_bytes)
         copied = (
             f" of {join.input(choice.build).label}" if choice.method.name == "broadcast" else ""
         )
         notes = [f"{choice.method.name}{copied}: {choice.reason}"]
-        if counts.get("hot buckets"):
-            facts["hot_buckets"] = counts["hot buckets"]
-            notes.append(f"hot keys: {counts['hot buckets']} buckets divided among several tasks")
-        if "exchange skipped" in counts:
-            notes.append("one side was in buckets of the key already, and stayed in place")
-        if self._analyze and "rows" in counts:
-            for side, child in zip(("left", "right"), children, strict=True):
-                given = child.children[0].rows if child.op == "reduce" else child.rows
-                matched = counts.get(f"matched {side}", 0)
-                if isinstance(matched, np.ndarray):
-                    matched = int(np.bitwise_count(matched).sum())
-                skipped = _skipped(child)
-                facts[f"unmatched_{side}"] = (given or 0) + skipped - matched
-            notes.append(
-                f"no match: {facts['unmatched_left']:,} rows of {join.left.label}, "
-                f"{facts['unmatched_right']:,} of {join.right.label}"
-            )
-        detail = how + (f" on {' and '.join(terms)}" if terms else "")
+        for more_facts, note in (
+            *matching(join, children),
+            *dividing(counts),
+            *(unmatched(join, children, counts) if self._analyze and "rows" in counts else ()),
+        ):
+            facts |= more_facts
+            notes.append(note)
+        detail = "as-of " * bool(join.nearest) + how + (f" on {' and '.join(terms)}" * bool(terms))
         rows = counts.get("rows")
         return Plan("join", detail, round(join.rows), rows, children, facts, tuple(notes))
+
+    def _nearest(self, on: logical.Nearest, join: HashJoin) -> str:
+        sign = {"backward": ">", "forward": "<"}.get(on.direction)
+        relation = sign + "=" * (not on.strict) if sign else "nearest" + " unequal" * on.strict
+        within = "" if on.tolerance is None else ", within the tolerance"
+        return f"{self._named(on.left, join)} {relation} {self._named(on.right, join)}{within}"
 
     def _named(self, column: Column, node: Node) -> str:
         """The column, after the table that it comes from."""
@@ -212,12 +150,6 @@ class Explainer:
                 children = children[:1]
         op = type(own).__name__.lower()
         return Plan(op, detail, round(node.rows), rows, children, facts, tuple(notes))
-
-
-def _skipped(plan: Plan) -> int:
-    """Rows of an unfiltered scan that were not read, because no key could match them."""
-    scan = plan.children[0] if plan.op == "reduce" else plan
-    return 0 if scan.facts.get("filtered") else int(scan.facts.get("rows_skipped", 0))
 
 
 def _order(keys: tuple[logical.SortKey, ...]) -> str:

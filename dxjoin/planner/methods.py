@@ -21,17 +21,23 @@ class Chooser:
     def seconds(self, join: JoinFacts) -> float:
         return self._priced(join)[0][0]
 
+    def sent_bytes(self, join: JoinFacts) -> float:
+        """Between all workers. A method's own work is that of one."""
+        _, method, build = self._priced(join)[0]
+        return method.work(join, build).sent_bytes * join.model.workers
+
     def choose(self, join: JoinFacts, filtered: bool) -> Choice:
         """`filtered` says that a filter passes between the two sides before they are joined."""
         priced = self._priced(join)
         _, method, build = priced[0]
+        build = "right" if join.ordered == "as-of" else build
         if self._setting != "auto":
             chooser = getattr(self._setting, "name", None)
             return Choice(method, build, f"chosen by {chooser}" if chooser else "asked for", True)
         best = {m.name: seconds for seconds, m, _ in reversed(priced)}
         reason = "estimated " + ", ".join(f"{n} {s:.2g} s" for n, s in reversed(best.items()))
         if "broadcast" not in best:
-            allowed = any(BY_NAME["broadcast"].allows(join.how, side) for side in _SIDES)
+            allowed = any(_allows(BY_NAME["broadcast"], join, side) for side in _SIDES)
             reason += "; too large to broadcast" if allowed else "; no side may be broadcast"
         if filtered and method.name == "shuffle":
             return Choice(_Prefiltered(), build, f"filters pay; after them, {reason}", False)
@@ -47,7 +53,7 @@ class Chooser:
             if isinstance(chosen, str) and chosen not in BY_NAME:
                 raise OptionError(f"There is no method {chosen!r}: choose from {list(BY_NAME)}.")
             methods = [BY_NAME[chosen] if isinstance(chosen, str) else chosen]
-        ways = [(m, side) for m in methods for side in _SIDES if m.allows(join.how, side)]
+        ways = [(m, side) for m in methods for side in _SIDES if _allows(m, join, side)]
         if not ways:
             raise OptionError(
                 f"A {join.how} join cannot use method {methods[0].name!r}, which would lose or "
@@ -57,6 +63,12 @@ class Chooser:
         ways = [(m, side) for m, side in ways if m.fits(join, side)] or ways
         priced = [(join.model.seconds(m.work(join, side)), m, side) for m, side in ways]
         return sorted(priced, key=lambda way: (way[0], join.size(way[2]).bytes))
+
+
+def _allows(method: Method, join: JoinFacts, build: Side) -> bool:
+    # To find a left row's nearest, a task must see all the right rows of its key.
+    divides_right = join.ordered == "as-of" and method.name == "broadcast" and build == "left"
+    return method.allows(join.how, build) and not divides_right
 
 
 class _Prefiltered(Shuffle):

@@ -1,13 +1,16 @@
 """Planning one group of joins: its filters, then its order, then each join's method."""
 
+import math
 from collections.abc import Callable, MutableMapping
 from functools import cache
 
+from dxjoin.cost.bounds import share_within_bounds
 from dxjoin.cost.estimator import Edge, Estimator
-from dxjoin.cost.link import mean
+from dxjoin.cost.link import End, mean
 from dxjoin.cost.model import Model, Size
 from dxjoin.cost.profile import UNKNOWN_SELECTIVITY, Profile, joined
-from dxjoin.expr.tree import Column, columns_of, conjunction
+from dxjoin.expr.inequalities import compares_columns, search_for
+from dxjoin.expr.tree import Column, Expr, columns_of, conjunction, ids_of
 from dxjoin.joins import JoinFacts
 from dxjoin.options import Options
 from dxjoin.plan.logical import Key
@@ -16,6 +19,7 @@ from dxjoin.planner.methods import Chooser
 from dxjoin.planner.ordering import order_joins
 from dxjoin.planner.transfers import Reduction
 from dxjoin.scheduler import Graph, Tree, members, tables_of
+from dxjoin.scheduler.connectivity import component
 
 _LEAST_SAMPLE_VISITS = 6_000_000
 
@@ -41,13 +45,15 @@ class RegionPlanner:
             (predicate, self._owners(columns_of(predicate)) if len(self._inputs) > 2 else 3)
             for predicate in problem.predicates
         ]
+        self._bounded = {tables for p, tables in self._predicates if compares_columns(p)}
+        """Pairs of tables with an inequality between them."""
         self._work = sum(profile.work for profile in self._inputs)
         exact = options.estimates == "exact"
         thrifty = options.order == "auto" and not exact
         self._estimator = Estimator(
             self._inputs,
             problem.classes,
-            [tables for _, tables in self._predicates],
+            self._shares(),
             budget=max(_LEAST_SAMPLE_VISITS, self._work / 8) if thrifty else float("inf"),
             study=options.estimates == "study",
             known=self._given,
@@ -73,7 +79,7 @@ class RegionPlanner:
                 lambda table: not preserves(problem.how, "right" if table else "left"),
                 always=options.reduce is True,
             )
-        graph = Graph(tuple("+".join(names) for names in problem.names), self._estimator.neighbours)
+        graph = Graph(tuple("+".join(names) for names in problem.names), self._neighbours())
         tree = (
             order_joins(graph, self, options.order, self._work) if len(graph.names) > 2 else (0, 1)
         )
@@ -91,7 +97,45 @@ class RegionPlanner:
     def join(self, left: int, right: int) -> float:
         return self._chooser.seconds(self._facts(left, right))
 
+    def _shares(self) -> list[tuple[int, float]]:
+        """For each set of tables with predicates on it, the share of its join that they leave."""
+        by_tables: dict[int, list[Expr]] = {}
+        for predicate, tables in self._predicates:
+            by_tables.setdefault(tables, []).append(predicate)
+        return [(tables, self._share(tables, parts)) for tables, parts in by_tables.items()]
+
+    def _share(self, tables: int, predicates: list[Expr]) -> float:
+        if tables not in self._bounded or tables.bit_count() != 2 or self._problem.nearest:
+            return UNKNOWN_SELECTIVITY ** len(predicates)
+        classes = [cls for cls, owners in self._classes if owners & tables == tables]
+        nodes = [self._problem.inputs[table] for table in members(tables)]
+        own, other = (
+            End(
+                self._profiles[node.id],
+                tuple(_first(cls.columns, node) for cls in classes),
+                tuple(cls.nulls_equal for cls in classes),
+            )
+            for node in nodes
+        )
+        search = search_for(conjunction(predicates), ids_of(nodes[0].columns))
+        if search is None:
+            return UNKNOWN_SELECTIVITY ** len(predicates)
+        return share_within_bounds(own, other, search)
+
+    def _neighbours(self) -> tuple[int, ...]:
+        """An inequality links two tables too, where keys do not link them by any way."""
+        by_keys = self._estimator.neighbours
+        neighbours = list(by_keys)
+        for tables in (tables for tables in self._bounded if tables.bit_count() == 2):
+            a, b = members(tables)
+            if not component(by_keys, a) >> b & 1:
+                neighbours[a] |= 1 << b
+                neighbours[b] |= 1 << a
+        return tuple(neighbours)
+
     def _given(self, tables: int) -> float | None:
+        if tables == 3 and self._problem.nearest:
+            return self._estimator.rows(1) * self._share_with_key(0)
         if not callable(estimates := self._options.estimates):
             return None
         return estimates(frozenset(n for t in members(tables) for n in self._problem.names[t]))
@@ -108,7 +152,14 @@ class RegionPlanner:
 
     def _facts(self, left: int, right: int) -> JoinFacts:
         pairs = self.rows(left | right)
-        return JoinFacts(self._problem.how, self._size(left), self._size(right), pairs, self._model)
+        problem, sizes = self._problem, (self._size(left), self._size(right))
+        if problem.totals:
+            pairs = min(pairs, sizes[0].rows)
+        if not (problem.nearest or any(t & left and t & right for t in self._bounded)):
+            return JoinFacts(problem.how, *sizes, pairs, self._model)
+        keyed = any(tables & left and tables & right for _, tables in self._classes)
+        ordered = "as-of" if problem.nearest else "range"
+        return JoinFacts(problem.how, *sizes, pairs, self._model, ordered, keyed)
 
     def _built(self, tree: Tree) -> Node:
         problem = self._problem
@@ -133,6 +184,7 @@ class RegionPlanner:
         )
         columns = self._needed(a | b, left.columns + right.columns)
         rows = facts.pairs if problem.how == "inner" else self._outer_rows(facts.pairs)
+        filters = self._reduction.sent_bytes if a | b == self._everything else 0
         join = HashJoin(
             columns,
             rows,
@@ -145,6 +197,9 @@ class RegionPlanner:
             problem.mark,
             self._chooser.choose(facts, filtered),
             self._chooser.seconds(facts),
+            problem.nearest,
+            problem.totals,
+            self._chooser.sent_bytes(facts) + filters,
         )
         inputs = [self._profiles[left.id], self._profiles[right.id]]
         self._profiles[join.id] = joined(inputs, rows, columns)
@@ -178,13 +233,17 @@ class RegionPlanner:
 
     def _matched(self, table: int, pairs: float) -> float:
         """Rows of one of two inputs that find a partner."""
-        share = 1.0
-        if classes := self._estimator.shared(0, 1):
-            link = self._estimator.link((1 - table, table, classes))
-            share = mean(link.partners(1.0, at_most_one=True))
-        if self._predicates:
-            share *= 1 - UNKNOWN_SELECTIVITY
-        return min(self._estimator.rows(1 << table) * share, pairs)
+        rows = self._estimator.rows(1 << table) * self._share_with_key(table)
+        if self._bounded and rows and not self._problem.totals:
+            rows *= -math.expm1(-pairs / rows)  # As if the pairs fell on the rows at random.
+        elif self._predicates and not self._bounded:
+            rows *= 1 - UNKNOWN_SELECTIVITY
+        return min(rows, pairs)
+
+    def _share_with_key(self, table: int) -> float:
+        if not (classes := self._estimator.shared(0, 1)):
+            return 1.0
+        return mean(self._estimator.link((1 - table, table, classes)).partners(1.0, True))
 
     def _transfer(self, edge: Edge, rows: float) -> Transfer:
         link, inputs = self._estimator.link(edge), self._problem.inputs

@@ -50,6 +50,11 @@ class Reduction:
     def source_rows(self) -> list[float]:
         return [step.source_rows for step in self._steps]
 
+    @property
+    def sent_bytes(self) -> float:
+        """Between all workers."""
+        return sum(self._work(step).sent_bytes for step in self._steps) * self._model.workers
+
     def plan(self, may_filter: Callable[[int], bool], always: bool) -> None:
         """With `always`, send every filter that is allowed, whether it pays or not."""
         profiles = self._estimator.profiles
@@ -130,15 +135,16 @@ class Reduction:
         kept = []
         for step in reversed(self._steps):
             source, target, _ = step.edge
-            gain = (self._at_stake(step) + onward[target]) * (1 - step.share) - self._cost(step)
+            gain = (self._at_stake(step) + onward[target]) * (1 - step.share) 
+            gain -= self._model.seconds(self._work(step))
             if gain > 0 and step.source_rows * FILTER_BYTES_PER_KEY <= self._model.broadcast_limit:
                 onward[source] += gain
                 kept.append(step)
         return kept[::-1]
 
-    def _cost(self, step: _Step) -> float:
+    def _work(self, step: _Step) -> Work:
         model, keys = self._model, self._estimator.link(step.edge).source
-        return model.seconds(
+        return (
             Work(
                 stages=2,  # One to hold the source, and one to fill the filter.
                 held_bytes=4 * step.source_rows * keys.profile.width(keys.columns) / model.threads,

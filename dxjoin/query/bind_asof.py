@@ -6,7 +6,7 @@ from dxjoin.errors import OptionError
 from dxjoin.expr.tree import Literal
 from dxjoin.options import check
 from dxjoin.plan.asof import asof_join
-from dxjoin.query.bind_join import Keys, right_fields
+from dxjoin.query.bind_join import Keys, _right_fields
 from dxjoin.sql.relation import Relation
 
 KINDS = ("left", "inner", "semi", "anti")
@@ -55,13 +55,13 @@ def join_asof(
     if how in ("semi", "anti"):
         return Relation(plan, left.fields)
     merged = tuple(field for keys in (ordered, equal) if keys.merged for field in keys.right)
-    return Relation(plan, left.fields + right_fields(left, right, Keys((), merged, True), suffix))
+    return Relation(plan, left.fields + _right_fields(left, right, Keys((), merged, True), suffix))
 
 
 def _length_of_time(text: str) -> Any:
-    from dxjoin.sql.intervals import read_interval
+    from dxjoin.sql.intervals import _read
 
-    interval = read_interval(text)
+    interval = _read(text)
     if interval.months or not isinstance(interval.duration, Literal):
         raise OptionError(f"tolerance={text!r} has no fixed length. Give it in days.")
     return interval.duration.value

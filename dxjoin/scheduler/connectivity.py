@@ -17,6 +17,14 @@ def adjacent(neighbours: Sequence[int], tables: int) -> int:
     return found & ~tables
 
 
+def component(neighbours: Sequence[int], table: int) -> int:
+    """The table, and all that a chain of keys leads to from it."""
+    tables = 1 << table
+    while more := adjacent(neighbours, tables):
+        tables |= more
+    return tables
+
+
 def cross_product(trees: Iterable[Tree], costs: Costs) -> Tree:
     """One tree from trees that share no key, the smallest first."""
     parts = list(trees)
