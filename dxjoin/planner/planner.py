@@ -17,6 +17,7 @@ from dxjoin.planner.ordering import named_tables
 from dxjoin.planner.problems import bounded_columns, problem_of
 from dxjoin.planner.region import RegionPlanner
 from dxjoin.planner.rewrites.aggregate_early import aggregate_early
+from dxjoin.planner.rewrites.total_ranges import total_ranges
 
 _MULTIPLYING = 2
 """Aggregate below joins that give this many times the rows that they are given."""
@@ -123,7 +124,7 @@ class Planner:
 
     def _aggregate(self, node: logical.Aggregate, order: tuple[SortKey, ...]) -> physical.Node:
         child = self._plan(node.child)
-        if self._pays_early(node, child) and (early := aggregate_early(node)) is not None:
+        if self._pays_early(node, child) and (early := total_ranges(node) or aggregate_early(node)):
             self._aggregated_early.update(walk(early))
             return self.plan(early)
         first = [key.column for key in order]

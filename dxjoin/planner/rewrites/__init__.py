@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from dxjoin.plan.logical import Node, Shared
 from dxjoin.plan.traverse import transform
+from dxjoin.planner.rewrites.compute_bounds import compute_bounds
 from dxjoin.planner.rewrites.compute_keys import compute_keys
 from dxjoin.planner.rewrites.copy_comparisons import copy_comparisons
 from dxjoin.planner.rewrites.drop_sorts import drop_sorts
@@ -26,6 +27,7 @@ RULES = (
     compute_keys,
     simplify_outer_joins,
     push_filters,
+    compute_bounds,
     split_aggregates,
     extract_keys,
     gather_joins,

@@ -17,7 +17,11 @@ from dxjoin.plan.logical import Filter, Join, Node, Project
 from dxjoin.plan.traverse import Recursion, children, settled, transform, unwind, with_children
 from dxjoin.planner.rewrites.push_filters import filtered
 
-_ONLY_OVERFLOW = {"add", "sub", "mul", "neg", "abs", "add_months", "time_add", "time_sub", "time_mul"}
+_ONLY_OVERFLOW = {"add", "sub", "mul", "neg", "abs", "add_months"} | {
+    "time_add",
+    "time_sub",
+    "time_mul",
+}
 
 
 def compute_bounds(node: Node) -> Node:
@@ -85,7 +89,7 @@ def _with_operands(join: Join, parts: list[Expr]) -> tuple[Join, list[Expr]]:
             first, second = map(table_of, part.args)
             between = None not in (first, second) and first != second
             if between and (product or all(map(_can_only_overflow, part.args))):
-                args = (operands.setdefault(arg, column_for(arg)) for arg in part.args)
+                args = (operands.setdefault(arg, column_for(arg)) for arg in map(_unwidened, part.args))
                 part = replace(part, args=tuple(args))
         result.append(part)
     computed = [(column, value) for value, column in operands.items() if column != value]
@@ -102,12 +106,21 @@ def _has_expressions(part: Expr) -> bool:
     return part.function in MIRRORED and any(isinstance(arg, Call) for arg in part.args)
 
 
+def _unwidened(value: Expr) -> Expr:
+    """Comparisons are exact across types, so a cast that loses nothing changes none of them."""
+    if isinstance(value, Call) and value.function == "cast":
+        source = value.args[0]
+        if types.union_type(source.type, value.type) == value.type:
+            return source
+    return value
+
+
 def _can_only_overflow(value: Expr) -> bool:
-    if not (isinstance(value, Call) and can_fail(value)):
+    if not (isinstance(value := _unwidened(value), Call) and can_fail(value)):
         return True
-    widens = value.function == "cast" and types.union_type(value.args[0].type, value.type) == value.type
-    safe = not can_fail(replace(value, args=tuple(Column("", arg.type, "") for arg in value.args)))
-    return (widens or safe or value.function in _ONLY_OVERFLOW) and all(map(_can_only_overflow, value.args))
+    alone = replace(value, args=tuple(Column("", arg.type, "") for arg in value.args))
+    harmless = value.function in _ONLY_OVERFLOW or not can_fail(alone)
+    return harmless and all(map(_can_only_overflow, value.args))
 
 
 def _opens(node: Node) -> bool:
@@ -127,7 +140,9 @@ def _tables(join: Join) -> list[Node]:
     return tables
 
 
-def _computing(node: Node, computed: list[tuple[Column, Expr]], top: bool = False) -> Recursion[Node]:
+def _computing(
+    node: Node, computed: list[tuple[Column, Expr]], top: bool = False
+) -> Recursion[Node]:
     if not computed or not (top or _opens(node)):
         return extended(node, computed)
     inputs = []
