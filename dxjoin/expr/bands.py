@@ -39,7 +39,7 @@ def as_bounds(parts: list[Expr], table_of: TableOf) -> list[Expr]:
             result += exact
             continue
         real = (limit for limit in some if limit[:2] in capped and _finite(limit[3]))
-        result += [*filter(None, (_widened(*limit) for limit in real)), _positive(part)]
+        result += [*filter(None, (_widened(*limit, table_of) for limit in real)), _positive(part)]
     return result
 
 
@@ -62,7 +62,9 @@ def _limits(part: Expr, table_of: TableOf) -> Iterator[tuple[Expr, Expr, str, Ex
         match value.args[0] if isinstance(value, Call) and both_ways else value:
             case Call("sub" | "time_sub", (a, b)):
                 tables = {table_of(a), table_of(b)}
-                if len(tables - {None}) < 2 or (columns_of(width) and table_of(width) not in tables):
+                if len(tables - {None}) < 2 or (
+                    columns_of(width) and table_of(width) not in tables
+                ):
                     continue
                 if not both_ways:
                     yield a, b, function, width
@@ -72,12 +74,14 @@ def _limits(part: Expr, table_of: TableOf) -> Iterator[tuple[Expr, Expr, str, Ex
                 return
 
 
+def _moves_first(a: Expr, b: Expr, width: Expr, table_of: TableOf) -> bool:
+    """Both ends of a band move to one table, so that the other has one column to be sorted by."""
+    first, second = table_of(a) or 0, table_of(b) or 0
+    return table_of(width) == first if columns_of(width) else first < second
+
+
 def _solved(a: Expr, b: Expr, function: str, width: Expr, table_of: TableOf) -> Expr | None:
-    first, second = table_of(a), table_of(b)
-    assert first is not None and second is not None
-    # Both ends of a band move to the same table, so that the other has one column to be sorted by.
-    moves_a = table_of(width) == first if columns_of(width) else first < second
-    if moves_a:
+    if moves_a := _moves_first(a, b, width, table_of):
         a, b, function = b, a, MIRRORED[function]
     kinds = a.type, b.type, width.type
     if all(map(types.fits_int64, kinds)) and isinstance(width, Literal):
@@ -113,10 +117,12 @@ def _finite(width: Expr) -> bool:
     return number and isinstance(width, Literal) and math.isfinite(width.value)
 
 
-def _widened(a: Expr, b: Expr, function: str, width: Expr) -> Expr | None:
+def _widened(a: Expr, b: Expr, function: str, width: Expr, table_of: TableOf) -> Expr | None:
     assert isinstance(width, Literal)
     if not (types.is_float(a.type) and types.is_float(b.type)):
         return None
     upper, amount = function in ("lt", "le"), float(width.value)
     amount += abs(amount) * (_ROUNDING if upper else -_ROUNDING)
+    if _moves_first(a, b, width, table_of):
+        a, b, upper, amount = b, a, not upper, -amount
     return call("le" if upper else "ge", a, call("add", cast(b, pa.float64()), literal(amount)))

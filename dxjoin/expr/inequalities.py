@@ -20,7 +20,6 @@ class Bound:
     strict: bool
 
 
-
 @dataclass(frozen=True)
 class Search:
     """How a sorted side finds a row's partners.

@@ -1,11 +1,8 @@
 """A physical plan as people read it, with what a run measured."""
 
-import html
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
-
-from dask.utils import format_bytes
 
 from dxjoin.expr import show
 from dxjoin.expr.tree import AggregateCall, Column

@@ -135,7 +135,7 @@ class Reduction:
         kept = []
         for step in reversed(self._steps):
             source, target, _ = step.edge
-            gain = (self._at_stake(step) + onward[target]) * (1 - step.share) 
+            gain = (self._at_stake(step) + onward[target]) * (1 - step.share)
             gain -= self._model.seconds(self._work(step))
             if gain > 0 and step.source_rows * FILTER_BYTES_PER_KEY <= self._model.broadcast_limit:
                 onward[source] += gain
@@ -144,13 +144,11 @@ class Reduction:
 
     def _work(self, step: _Step) -> Work:
         model, keys = self._model, self._estimator.link(step.edge).source
-        return (
-            Work(
-                stages=2,  # One to hold the source, and one to fill the filter.
-                held_bytes=4 * step.source_rows * keys.profile.width(keys.columns) / model.threads,
-                sent_bytes=step.source_rows * FILTER_BYTES_PER_KEY * model.remote_share * 2,
-                filtered_rows=(2 * step.source_rows + step.target_rows) / model.threads,
-            )
+        return Work(
+            stages=2,  # One to hold the source, and one to fill the filter.
+            held_bytes=4 * step.source_rows * keys.profile.width(keys.columns) / model.threads,
+            sent_bytes=step.source_rows * FILTER_BYTES_PER_KEY * model.remote_share * 2,
+            filtered_rows=(2 * step.source_rows + step.target_rows) / model.threads,
         )
 
     def _at_stake(self, step: _Step) -> float:

@@ -45,7 +45,10 @@ def check_against_pandas(seed):
     pairs = [(a, None if pd.isna(b) else int(b)) for a, b in zip(merged.a, merged.b, strict=True)]
     pairs = [pair for pair in pairs if how == "left" or (pair[1] is None) == (how == "anti")]
     names = ["a"] if how in ("semi", "anti") else ["a", "b"]
-    options = {"method": rng.choice(["auto", "shuffle", "broadcast", "bloom"]), **rng.choice(SPLITS)}
+    options = {
+        "method": rng.choice(["auto", "shuffle", "broadcast", "bloom"]),
+        **rng.choice(SPLITS),
+    }
     query = dx.scan(left).join_asof(right, strict=strict, how=how, **shared).options(**options)
     note = (shared, strict, how, options)
     assert_same_rows(query.select(names), [pair[: len(names)] for pair in pairs], note=note)

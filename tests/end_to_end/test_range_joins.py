@@ -33,7 +33,10 @@ DAY = dt.datetime(2024, 1, 1)
 VALUES = {
     "integer": (pa.int32(), lambda n: n),
     "extreme": (pa.int64(), lambda n: {-20: -(2**63), 19: 2**63 - 1}.get(n, n * 2**40)),
-    "double": (pa.float64(), lambda n: {-20: -np.inf, 1: -0.0, 18: np.inf, 19: np.nan}.get(n, n / 2)),
+    "double": (
+        pa.float64(),
+        lambda n: {-20: -np.inf, 1: -0.0, 18: np.inf, 19: np.nan}.get(n, n / 2),
+    ),
     "decimal": (pa.decimal128(9, 2), lambda n: Decimal(n) / 4),
     "wide": (pa.decimal128(30, 2), lambda n: Decimal(n) * 10 ** (25 * (n % 2))),
     "unsigned": (pa.uint64(), lambda n: n % 2**64),
@@ -42,11 +45,22 @@ VALUES = {
     "ms": (pa.timestamp("ms"), lambda n: DAY + dt.timedelta(hours=12 * n)),
     "us": (pa.timestamp("us"), lambda n: DAY + dt.timedelta(hours=18 * n)),
 }
-NUMBERS = [("integer", "integer"), ("double", "double"), ("integer", "decimal"), ("decimal", "double")]
+NUMBERS = [
+    ("integer", "integer"),
+    ("double", "double"),
+    ("integer", "decimal"),
+    ("decimal", "double"),
+]
 PAIRS = [
     *((name, name) for name in VALUES),
     *NUMBERS,
-    *[("extreme", "double"), ("wide", "integer"), ("unsigned", "extreme"), ("date", "ms"), ("ms", "us")],
+    *[
+        ("extreme", "double"),
+        ("wide", "integer"),
+        ("unsigned", "extreme"),
+        ("date", "ms"),
+        ("ms", "us"),
+    ],
 ]
 
 
@@ -62,7 +76,9 @@ def table(rng, kind, size):
     return pa.table(
         {
             "id": pa.array(range(size), pa.int64()),
-            "k": pa.array([rng.choice(["hot"] * 6 + ["a", "b", None]) for _ in starts], pa.string()),
+            "k": pa.array(
+                [rng.choice(["hot"] * 6 + ["a", "b", None]) for _ in starts], pa.string()
+            ),
             "x": column(rng.randrange(-20, 20) for _ in starts),
             "lo": column(starts),
             "hi": column(stops),
@@ -75,13 +91,19 @@ def case(seed):
     rng = random.Random(seed)
     condition = rng.choice(CONDITIONS + ARITHMETIC)
     kinds = rng.sample(rng.choice(NUMBERS if condition in ARITHMETIC else PAIRS), 2)
-    tables = {n: table(rng, k, rng.choice([0, 5, *[60, 150] * 5])) for n, k in zip("ab", kinds, strict=True)}
+    tables = {
+        n: table(rng, k, rng.choice([0, 5, *[60, 150] * 5]))
+        for n, k in zip("ab", kinds, strict=True)
+    }
     return rng, tables, condition + rng.choice(["", " and a.k = b.k"])
 
 
 def options_for(rng, how):
     method = rng.choice(["auto", "shuffle"] + ["broadcast", "bloom"] * (how != "full"))
-    return {"method": method, **rng.choice([{}, {"partition_rows": 16}, {"partition_rows": 20, "buckets": 2}])}
+    return {
+        "method": method,
+        **rng.choice([{}, {"partition_rows": 16}, {"partition_rows": 20, "buckets": 2}]),
+    }
 
 
 def expected(sql, condition, tables):
@@ -125,7 +147,9 @@ def check_totals(seed):
     totals += ", sum(b.v * 1.5), avg(b.id), sum(b.id / 7), sum(b.big)" if how == "join" else ""
     tables["b"] = tables["b"].append_column("big", [2**63 - 1 - np.arange(tables["b"].num_rows)])
     key = rng.choice(["a.id", "a.k", ""])
-    sql = f"select {key and key + ','} {totals} from a {how} b on {condition} {key and 'group by 1'}"
+    sql = (
+        f"select {key and key + ','} {totals} from a {how} b on {condition} {key and 'group by 1'}"
+    )
     options = options_for(rng, how) | {"early_aggregate": True}
     query = dx.sql(sql, tables=tables).options(**options)
     assert_same_rows(query, expected(sql, condition, tables), note=(sql, options))
@@ -156,7 +180,11 @@ def test_a_semi_join_of_ten_billion_pairs_makes_none():
         dx.scan(numbers, name="b"), how="semi", condition="a.x < b.x and a.y < b.y"
     )
     join = join_of(query.explain(analyze=True))
-    assert (join.rows, join.facts["unmatched_left"], join.facts["unmatched_right"]) == (size - 1, 1, 1)
+    assert (join.rows, join.facts["unmatched_left"], join.facts["unmatched_right"]) == (
+        size - 1,
+        1,
+        1,
+    )
 
 
 def test_a_float_sum_does_not_lose_small_values_to_large_ones():

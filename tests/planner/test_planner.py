@@ -12,6 +12,7 @@ from oracle import assert_matches_duckdb, duck
 import dxjoin as dx
 import generators
 from dxjoin import execution, io
+from dxjoin.exchange.runners import InProcess
 from dxjoin.execution import calibration, measuring
 from dxjoin.options import Options
 
@@ -209,7 +210,7 @@ def test_a_stored_calibration_prices_joins(tmp_path):
     query = dx.scan(table).join(table, on="k").options(calibration_file=file)
     assert query.explain().facts["method"] == "broadcast"
     constants = {"stages": 0, "split_bytes": 0, "hashed_rows": 0, "missed_rows": 0, "held_bytes": 1}
-    shape = exchange.runners.InProcess().shape
+    shape = InProcess().shape
     file.write_text(json.dumps({"format": 1, "constants": {shape: constants}}))
     assert query.explain().facts["estimated_seconds"] == pytest.approx(800_000)
     file.write_text("{")

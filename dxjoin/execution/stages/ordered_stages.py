@@ -180,7 +180,9 @@ class _Cutter:
         by = ByRange(Ordering((column.id,), (False,), (True,)), bounds.to_frame(column.id))
         return self._keep("cut", self._stream(side), by)
 
-    def _keep(self, verb: str, stream: Stream, by: ByRange | ByRangeNumber | None = None) -> Dataset:
+    def _keep(
+        self, verb: str, stream: Stream, by: ByRange | ByRangeNumber | None = None
+    ) -> Dataset:
         self.cut.datasets.append(self._stages.keep(f"{verb}_{self._join.label}", stream, by))
         return self.cut.datasets[-1]
 
@@ -189,7 +191,9 @@ class _Cutter:
         dataset = self._sides[side]
         pieces = range(len(dataset.piece_rows))
         size = math.ceil(len(pieces) / self._tasks)
-        parts = [Stored(dataset.id, pieces[n : n + size], Portion(self._buckets)) for n in pieces[::size]]
+        parts = [
+            Stored(dataset.id, pieces[n : n + size], Portion(self._buckets)) for n in pieces[::size]
+        ]
         return self._over(side, dataset, parts)
 
     def _by_range(self, side: Side, dataset: Dataset, ranges: Ranges) -> Stream:

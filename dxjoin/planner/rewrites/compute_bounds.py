@@ -89,7 +89,9 @@ def _with_operands(join: Join, parts: list[Expr]) -> tuple[Join, list[Expr]]:
             first, second = map(table_of, part.args)
             between = None not in (first, second) and first != second
             if between and (product or all(map(_can_only_overflow, part.args))):
-                args = (operands.setdefault(arg, column_for(arg)) for arg in map(_unwidened, part.args))
+                args = (
+                    operands.setdefault(arg, column_for(arg)) for arg in map(_unwidened, part.args)
+                )
                 part = replace(part, args=tuple(args))
         result.append(part)
     computed = [(column, value) for value, column in operands.items() if column != value]

@@ -10,7 +10,15 @@ import pyarrow as pa
 
 from dxjoin import expr, types
 from dxjoin.expr.inequalities import search_for
-from dxjoin.expr.tree import AggregateCall, Column, Expr, columns_of, conjunction, ids_of, substitute
+from dxjoin.expr.tree import (
+    AggregateCall,
+    Column,
+    Expr,
+    columns_of,
+    conjunction,
+    ids_of,
+    substitute,
+)
 from dxjoin.plan.building import reads_only, select
 from dxjoin.plan.derive import column_for, extended
 from dxjoin.plan.logical import Aggregate, Join, JoinGraph, Key, KeyClass, Node, Project
@@ -31,7 +39,10 @@ def total_ranges(node: Aggregate) -> Node | None:
         values = {column: substitute(value, definitions) for column, value in values.items()}
         below = below.child
     keys = {key: values[key] for key in node.keys}
-    calls = {c: replace(call, arg=call.arg and substitute(call.arg, values)) for c, call in node.aggregates}
+    calls = {
+        c: replace(call, arg=call.arg and substitute(call.arg, values))
+        for c, call in node.aggregates
+    }
     possible = [join for join in _as_two_sides(below) if _allows(join, keys, calls)]
     if not possible:
         return None
@@ -43,7 +54,9 @@ def total_ranges(node: Aggregate) -> Node | None:
 def _as_two_sides(node: Node) -> list[Join]:
     """The node as joins whose right side could be totalled."""
     if isinstance(node, JoinGraph):
-        return [_with_last(node, table) for table in range(len(node.inputs))] * bool(node.predicates)
+        return [_with_last(node, table) for table in range(len(node.inputs))] * bool(
+            node.predicates
+        )
     if not isinstance(node, Join) or node.totals:
         return []
     keys = tuple(Key(key.right, key.left, key.nulls_equal) for key in node.keys)
@@ -81,7 +94,9 @@ def _needs_two_columns(join: Join) -> bool:
 
 
 def _allows(join: Join, keys: dict[Column, Expr], calls: dict[Column, AggregateCall]) -> bool:
-    searches = [search_for(join.condition, ids_of(side.columns)) for side in (join.left, join.right)]
+    searches = [
+        search_for(join.condition, ids_of(side.columns)) for side in (join.left, join.right)
+    ]
     if any(search is None or search.rest is not None for search in searches):
         return False
     if isinstance(join.left, JoinGraph) and not _connected(join.left):
@@ -101,7 +116,9 @@ def _allows(join: Join, keys: dict[Column, Expr], calls: dict[Column, AggregateC
         if reads_only(call.arg, left):
             return True
         # It will be computed for rows that have no partner, and not for the padding of a left join.
-        early = isinstance(call.arg, Column) or (join.how == "inner" and not expr.can_fail(call.arg))
+        early = isinstance(call.arg, Column) or (
+            join.how == "inner" and not expr.can_fail(call.arg)
+        )
         return early and reads_only(call.arg, right) and call.function not in _IDEMPOTENT
 
     return all(reads_only(key, left) for key in keys.values()) and all(map(splits, calls.values()))
@@ -122,7 +139,9 @@ def _totalled(join: Join, keys: dict[Column, Expr], calls: dict[Column, Aggregat
     left, partners = set(join.left.columns), Column.new("partners", pa.int64())
     totals = {partners: expr.aggregate("count", None)}
     # A left join's row without partners is still one row.
-    weight: Expr = partners if join.how == "inner" else expr.call("coalesce", partners, expr.literal(1))
+    weight: Expr = (
+        partners if join.how == "inner" else expr.call("coalesce", partners, expr.literal(1))
+    )
     early: dict[Column, Expr] = {}
     merged: dict[Column, AggregateCall] = {}
     for column, call in calls.items():
@@ -136,7 +155,9 @@ def _totalled(join: Join, keys: dict[Column, Expr], calls: dict[Column, Aggregat
             merged[column] = expr.aggregate("sum", weight)
         elif call.function == "count":
             absent = expr.call("is_null", call.arg)
-            merged[column] = expr.aggregate("sum", expr.call("case", absent, expr.literal(0), weight))
+            merged[column] = expr.aggregate(
+                "sum", expr.call("case", absent, expr.literal(0), weight)
+            )
         else:
             merged[column] = _weighted_sum(call.arg, weight)
     join = replace(join, right=extended(join.right, early.items()), totals=tuple(totals.items()))
