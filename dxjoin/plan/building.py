@@ -17,6 +17,11 @@ def select(node: Node, columns: Sequence[Column]) -> Node:
     return Project(node, tuple((column, column) for column in columns))
 
 
+def is_selection(node: Node) -> bool:
+    """Whether it only chooses among its child's columns."""
+    return isinstance(node, Project) and all(column == value for column, value in node.exprs)
+
+
 def where(node: Node, parts: Iterable[Expr]) -> Node:
     predicate = conjunction(parts)
     return node if predicate is None else Filter(node, predicate)

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterable
 
-from dxjoin.expr import show
+from dxjoin.expr import call, show
 from dxjoin.expr.tree import Column, Expr
 from dxjoin.plan.logical import Node, Project, Shared
 from dxjoin.plan.traverse import fresh
@@ -24,3 +24,8 @@ def extended(plan: Node, exprs: Iterable[tuple[Column, Expr]]) -> Node:
 def shared(plan: Node) -> Shared:
     """A stand-in for the plan, with the same columns. Its `fresh` copies are computed only once."""
     return Shared(fresh(plan)[0], uuid.uuid4().hex, plan.columns)
+
+
+def same_values(left: Iterable[Expr], right: Iterable[Expr]) -> list[Expr]:
+    """The tests that two rows are the same, nulls included."""
+    return [call("not_distinct", a, b) for a, b in zip(left, right, strict=True)]

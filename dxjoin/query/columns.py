@@ -6,13 +6,15 @@ sqlglot is imported only for text that is more than a column's name.
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from dxjoin.errors import OptionError, QueryError
+from dxjoin.expr import sort_key
 from dxjoin.expr.tree import Column, Expr
 from dxjoin.plan.derive import column_for, extended
-from dxjoin.plan.logical import Node, Scan, Sort, SortKey
-from dxjoin.plan.traverse import transform, walk
+from dxjoin.plan.logical import Node, Scan, Sort, SortKey, keeps_order
+from dxjoin.plan.traverse import children, transform, walk
 from dxjoin.sql.relation import Field, Item, Relation
 
 
@@ -47,6 +49,49 @@ def value(relation: Relation, entry: str) -> Expr:
     from dxjoin.sql.expressions import bind_expression
 
     return bind_expression(entry, relation)
+
+
+def selected(relation: Relation, listed: Sequence[str], named: Mapping[str, Any]) -> Relation:
+    return select(*_with_windows(relation, listed, named))
+
+
+def assigned(relation: Relation, listed: Sequence[str], named: Mapping[str, Any]) -> Relation:
+    return assign(*_with_windows(relation, listed, named))
+
+
+def unnested(relation: Relation, names: Sequence[str]) -> Relation:
+    """Each of these columns of lists gives way to its elements."""
+    from dxjoin.sql import late_calls
+
+    if not (fields := [_shown(relation, name) for name in names]):
+        raise OptionError("unnest needs the name of at least one column of lists.")
+    plan, elements = late_calls.unnested(relation.plan, [field.column for field in fields])
+    new = {f: replace(f, column=column) for f, column in zip(fields, elements, strict=True)}
+    return Relation(plan, tuple(new.get(field, field) for field in relation.fields))
+
+
+def _with_windows(
+    relation: Relation, listed: Sequence[str], named: Mapping[str, Any]
+) -> tuple[Relation, list[Item]]:
+    """Items that may have windows and unnests, and the relation that has computed those."""
+    if all(relation.find(text(entry)) for entry in (*listed, *named.values())):
+        return relation, items(relation, listed, named)
+    from dxjoin.sql.late_calls import bind_late_items
+
+    plan, found = bind_late_items(relation, listed, named)
+    return Relation(_in_order_of(relation.plan, plan), relation.fields), found
+
+
+def _in_order_of(before: Node, plan: Node) -> Node:
+    """A window moves rows, so a table that was sorted is sorted again, if it still has the keys."""
+    added = takewhile(lambda node: node is not before, walk(plan))
+    if all(map(keeps_order, added)):
+        return plan
+    while keeps_order(before):
+        before = children(before)[0]
+    if isinstance(before, Sort) and all(key.column in plan.columns for key in before.keys):
+        return Sort(plan, before.keys)
+    return plan
 
 
 def select(relation: Relation, chosen: Sequence[Item]) -> Relation:
@@ -104,7 +149,7 @@ def sort(relation: Relation, by: Sequence[str], descending: Any, nulls_last: Any
     computed: list[tuple[Column, Expr]] = []
     keys: dict[Column, SortKey] = {}
     for entry, down, last in zip(by, directions, null_places, strict=True):
-        expr = value(relation, entry)
+        expr = sort_key(value(relation, entry))
         column = column_for(expr)
         computed.append((column, expr))
         keys.setdefault(column, SortKey(column, down, last))

@@ -1,21 +1,22 @@
 """Turn a subquery's references to the enclosing query into the conditions of a join with it.
 
-Correlated predicates rise to the top of the subquery's plan. An equality passes an aggregate by
-becoming a key of it. Where something cannot rise, the plan is joined there with the distinct outer
-values, which then rise as equalities (Neumann and Kemper, "Unnesting Arbitrary Queries", 2015).
+Correlated predicates rise to the top of the subquery's plan. An equality passes an aggregate or a
+window by becoming a key of it, and a LIMIT is a window. Where something cannot rise, the plan is
+joined there with the distinct outer values, which then rise as equalities (Neumann and Kemper,
+"Unnesting Arbitrary Queries", 2015).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from dxjoin.expr import aggregate, call, literal
+from dxjoin.expr import call, literal
 from dxjoin.expr.parse import refuse
 from dxjoin.expr.tree import Call, Column, Expr, columns_of, conjunction, conjuncts, substitute
 from dxjoin.plan.building import where
-from dxjoin.plan.derive import column_for, extended
-from dxjoin.plan.logical import Aggregate, Filter, Join, Limit, Node, Project, Sort, SortKey
-from dxjoin.plan.traverse import fresh, walk
-from dxjoin.sql.grouping import Grouping
+from dxjoin.plan.derive import column_for, extended, same_values
+from dxjoin.plan.logical import Aggregate, Filter, Join, Limit, Node, Project, Sort, Unnest, Window
+from dxjoin.plan.traverse import expressions, fresh, walk
+from dxjoin.plan.windowing import Over, first_rows
 
 Pulled = tuple[Node, list[Expr]]
 """A plan that does not read the outer row, and the predicates that match its rows to that row."""
@@ -26,20 +27,8 @@ Restated = dict[Column, Expr]
 def free_columns(plan: Node) -> set[Column]:
     """The columns that the plan reads and does not produce."""
     nodes = list(walk(plan))
-    read = columns_of(*(value for node in nodes for value in _expressions(node)))
+    read = columns_of(*(value for node in nodes for value in expressions(node)))
     return set(read).difference(*(node.columns for node in nodes))
-
-
-def _expressions(node: Node) -> Iterator[Expr | None]:
-    match node:
-        case Filter():
-            yield node.predicate
-        case Project():
-            yield from (value for _, value in node.exprs)
-        case Join():
-            yield node.condition
-        case Aggregate():
-            yield from (one.arg for _, one in node.aggregates)
 
 
 class Decorrelator:
@@ -73,19 +62,24 @@ class Decorrelator:
                 return self._grouped(node)
             case Join(how="inner" | "left" | "semi" | "anti" | "mark"):
                 return self._pull_join(node)
-        what = "LIMIT" if isinstance(node, Limit) else "UNION, or a RIGHT or FULL join,"
-        refuse(f"{what} in a subquery that refers to the enclosing query")
+            case Limit():
+                order = node.child.keys if isinstance(node.child, Sort) else ()
+                over = Over((), tuple((k.column, k.descending, k.nulls_last) for k in order))
+                return self.pull(first_rows(node.child, over, node.count, node.offset))
+            case Window() | Unnest() if not any(map(self._reads_outer, expressions(node))):
+                if isinstance(node, Unnest):
+                    child, rising = self.pull(node.child)
+                    return replace(node, child=child), rising
+                child, rising, keys, _ = self._keyed(node)
+                return replace(node, child=child, keys=keys), rising
+        refuse(
+            "A UNION, a RIGHT, FULL or ASOF join, or a window or unnest of an outer column, in a "
+            "subquery that refers to the enclosing query,"
+        )
 
-    def join_aggregate(
-        self, node: Aggregate, first_by: Sequence[SortKey] = ()
-    ) -> tuple[Node, Restated]:
-        """The outer rows, each with its row of an aggregate that has no keys.
-
-        With `first_by`, the aggregate sees only the rows that tie for first in that order.
-        """
+    def join_aggregate(self, node: Aggregate) -> tuple[Node, Restated]:
+        """The outer rows, each with its row of an aggregate that has no keys."""
         grouped, rising = self._grouped(node)
-        for key in first_by:
-            grouped = replace(grouped, child=_first_rows(grouped.child, grouped.keys, key))
         plan = Join(self.outer, grouped, "left" if rising else "inner", conjunction(rising))
         return plan, _counts_from_zero(node) if rising else {}
 
@@ -112,7 +106,17 @@ class Decorrelator:
         return replace(node, left=left, condition=condition), rising
 
     def _grouped(self, node: Aggregate) -> tuple[Aggregate, list[Expr]]:
-        """The aggregate, with the inner operands of the rising equalities as further keys."""
+        child, rising, keys, new = self._keyed(node)
+        calls = tuple(
+            (column, replace(one, arg=one.arg and substitute(one.arg, new)))
+            for column, one in node.aggregates
+        )
+        return Aggregate(child, keys, calls), rising
+
+    def _keyed(
+        self, node: Aggregate | Window
+    ) -> tuple[Node, list[Expr], tuple[Column, ...], Restated]:
+        """Its child, what rises above it, and its keys with those equalities' inner operands."""
         child, rising = self.pull(node.child)
         stuck = any(self._inner_operands(predicate, child) is None for predicate in rising)
         child, rising, new = self._pinned((child, rising), node, force=stuck)
@@ -126,11 +130,7 @@ class Decorrelator:
                 predicate = replace(predicate, args=args)
             above.append(predicate)
         child = extended(child, ((column, operand) for operand, column in keys.items()))
-        calls = tuple(
-            (column, replace(one, arg=one.arg and substitute(one.arg, new)))
-            for column, one in node.aggregates
-        )
-        return Aggregate(child, tuple(dict.fromkeys((*node.keys, *keys.values()))), calls), above
+        return child, above, tuple(dict.fromkeys((*node.keys, *keys.values()))), new
 
     def _inner_operands(self, predicate: Expr, inner: Node) -> list[Expr] | None:
         """What to group by so that the predicate can rise; None if no grouping will do."""
@@ -158,7 +158,7 @@ class Decorrelator:
     ) -> tuple[Node, list[Expr], Restated]:
         """Give the plan its own copy of the outer values, if `reader`, above it, needs them."""
         plan, rising = pulled
-        read = [value for value in _expressions(reader) if value and self._reads_outer(value)]
+        read = [value for value in expressions(reader) if value and self._reads_outer(value)]
         if not read and not force:
             return plan, rising, {}
         values, new = self._outer_values([*rising, *read])
@@ -166,10 +166,16 @@ class Decorrelator:
         return Join(plan, values, "inner", condition), _same_values(new), new
 
     def _outer_values(self, readers: Sequence[Expr]) -> tuple[Node, Restated]:
-        """At least the distinct values of the outer columns that are read, under new ids."""
-        wanted = [column for column in columns_of(*readers) if column in self.columns]
-        copy, new = fresh(_origin(self.outer, set(wanted)))
-        return Aggregate(copy, tuple(new[c] for c in wanted)), {c: new[c] for c in wanted}
+        return distinct_values(self.outer, [c for c in columns_of(*readers) if c in self.columns])
+
+
+def distinct_values(plan: Node, columns: Sequence[Column]) -> tuple[Node, Restated]:
+    """At least each combination of these columns, once, under new ids.
+
+    The copy is joined back to the plan by value. `share_repeats` sees to it that they agree.
+    """
+    copy, new = fresh(_origin(plan, set(columns)))
+    return Aggregate(copy, tuple(new[c] for c in columns)), {c: new[c] for c in columns}
 
 
 def _origin(plan: Node, columns: set[Column]) -> Node:
@@ -185,26 +191,12 @@ def _origin(plan: Node, columns: set[Column]) -> Node:
     return plan
 
 
-def _first_rows(plan: Node, keys: Sequence[Column], order: SortKey) -> Node:
-    """The rows that no other row with the same keys sorts before."""
-    copy, new = fresh(plan)
-    grouping, value = Grouping(), new[order.column]
-    for key in keys:
-        grouping.add_key(new[key])
-    best: Expr = grouping.add_call(aggregate("max" if order.descending else "min", value))
-    if not order.nulls_last:
-        rows, known = (grouping.add_call(aggregate("count", arg)) for arg in (None, value))
-        best = call("case", call("eq", rows, known), best, literal(None))
-    same = [*_same_values({key: new[key] for key in keys}), *_same_values({order.column: best})]
-    return Join(plan, grouping.over(copy), "semi", conjunction(same))
-
-
 def _twin(column: Column) -> Column:
     return Column.new(column.name, column.type)
 
 
 def _same_values(copies: Restated) -> list[Expr]:
-    return [call("not_distinct", copy, column) for column, copy in copies.items()]
+    return same_values(copies.values(), copies)
 
 
 def _counts_from_zero(node: Aggregate) -> Restated:

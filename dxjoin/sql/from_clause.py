@@ -10,16 +10,20 @@ from sqlglot import exp
 
 from dxjoin import types
 from dxjoin.errors import QueryError
-from dxjoin.expr import call, cast, evaluate
+from dxjoin.expr import call, cast, evaluate, literal
 from dxjoin.expr.functions.base import common_type
 from dxjoin.expr.parse import Syntax, allow, refuse, refuse_node, written
 from dxjoin.expr.tree import Column, Expr
 from dxjoin.io.frames.frame_source import open_frame
 from dxjoin.plan.derive import extended
-from dxjoin.plan.logical import Join, Scan
+from dxjoin.plan.logical import Join, Node, Scan
+from dxjoin.sql.asof_clause import asof_joined
 from dxjoin.sql.binder import Binder
+from dxjoin.sql.late_calls import unnested
 from dxjoin.sql.relation import Field, Relation
 from dxjoin.sql.subqueries import QueryBinder, Subqueries
+
+Joiner = Callable[[Node, Node, str, Expr], Node]
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class FromClause:
         """A comma binds more loosely than JOIN, which matters to some joins only."""
         groups: list[tuple[Syntax, list[Syntax]]] = [(first, [])]
         for join in joins:
-            if join.meta.get("comma"):
+            if join.meta.get("comma") and not isinstance(join.this, exp.Unnest):
                 allow(join, "this")
                 groups.append((join.this, []))
             else:
@@ -42,7 +46,7 @@ class FromClause:
         result = None
         for start, steps in groups:
             relation = self._item(start)
-            if any(s.side in ("RIGHT", "FULL") or not s.args.get("on") for s in steps):
+            if any(map(_binds_tightly, steps)):
                 relation, steps = reduce(self._join, steps, relation), []
             result = reduce(self._join, steps, _paired(result, relation) if result else relation)
         assert result is not None
@@ -57,6 +61,8 @@ class FromClause:
             case exp.Table(this=exp.Identifier()):
                 allow(node, "this", "alias")
                 relation = self.table(node.name).aliased(node.name)
+            case exp.Unnest():
+                return self._unnested(Relation(constant_rows([[literal(0)]]).plan, ()), node)
             case exp.Table():
                 refuse("A table function", node)
             case exp.Subquery() if _is_join(node.this):
@@ -69,13 +75,21 @@ class FromClause:
         return named(relation, node.args["alias"]) if node.args.get("alias") else relation
 
     def _join(self, left: Relation, join: Syntax) -> Relation:
-        if join.method not in ("", "NATURAL"):
+        if (
+            isinstance(join.this, exp.Unnest)
+            and not (join.side or join.method or join.args.get("using"))
+            and join.kind in ("", "INNER", "CROSS")
+        ):
+            allow(join, "this", "on", "kind")
+            both = self._unnested(left, join.this)
+            return self._filtered(both, join.args["on"]) if join.args.get("on") else both
+        if join.method not in ("", "NATURAL", "ASOF"):
             refuse(f"{join.method} JOIN")
         allow(join, "this", "on", "using", "side", "kind", "method")
         how = _kind(join)
         right = self._item(join.this)
         on, using = join.args.get("on"), [name.name for name in join.args.get("using") or ()]
-        if join.method:
+        if join.method == "NATURAL":
             using = [field.name for field in left.visible if right.find(field.name)]
             if on or join.args.get("using") or not using:
                 raise QueryError(
@@ -85,18 +99,43 @@ class FromClause:
             raise QueryError(
                 f"The join with {written(join.this)[:60]} needs either ON or USING, or CROSS JOIN."
             )
-        if using:
-            return _using(left, right, how, using)
         both = _paired(left, right)
+        fields = left.fields if how in ("semi", "anti") else both.fields
+        joiner = asof_joined if join.method == "ASOF" else Join
+        if using:
+            return _using(left, right, how, using, joiner)
         if not on:
             return both
+        if joiner is not Join or not on.find(exp.Select):
+            condition = Binder((both, *self.outer)).predicate(on)
+            return Relation(joiner(left.plan, right.plan, how, condition), fields)
+        if how == "inner":
+            return self._filtered(both, on)
         subqueries = Subqueries(self.query)
-        binder = Binder((both, *self.outer), subquery=subqueries.bind if how == "inner" else None)
-        condition = binder.predicate(on)
-        if on.find(exp.Select):
-            return Relation(subqueries.filter(both.plan, condition), both.fields)
-        fields = left.fields if how in ("semi", "anti") else both.fields
-        return Relation(Join(left.plan, right.plan, how, condition), fields)
+        condition = Binder((both, *self.outer), subquery=subqueries.bind).predicate(on)
+        return Relation(subqueries.join(left.plan, right.plan, how, condition), fields)
+
+    def _filtered(self, rows: Relation, predicate: Syntax) -> Relation:
+        subqueries = Subqueries(self.query)
+        condition = Binder((rows, *self.outer), subquery=subqueries.bind).predicate(predicate)
+        return Relation(subqueries.filter(rows.plan, condition), rows.fields)
+
+    def _unnested(self, left: Relation, node: Syntax) -> Relation:
+        """Each row of the tables so far, with each element of a list that they give."""
+        allow(node, "expressions", "alias")
+        if len(node.expressions) != 1:
+            raise QueryError(f"unnest takes one list, as {written(node)} does not.")
+        whole = Binder((left, *self.outer)).bind(node.expressions[0])
+        plan, (element,) = unnested(left.plan, [whole])
+        own = Relation(plan, (Field("unnest", "unnest", element),))
+        own = named(own, node.args["alias"]) if node.args.get("alias") else own
+        return Relation(plan, left.fields + own.fields)
+
+
+def _binds_tightly(join: Syntax) -> bool:
+    """Whether the join must not see the tables before a comma."""
+    plain = join.args.get("on") or isinstance(join.this, exp.Unnest)
+    return join.side in ("RIGHT", "FULL") or not plain
 
 
 def _is_join(node: Syntax) -> bool:
@@ -118,11 +157,15 @@ def _paired(left: Relation, right: Relation) -> Relation:
     return Relation(Join(left.plan, right.plan, "inner"), left.fields + right.fields)
 
 
-def _using(left: Relation, right: Relation, how: str, names: Sequence[str]) -> Relation:
+def _using(
+    left: Relation, right: Relation, how: str, names: Sequence[str], joiner: Joiner
+) -> Relation:
     """Each key is visible once, where the left one was. `table.name` still reaches both."""
     pairs = {left.resolve(name): right.resolve(name) for name in names}
-    condition = call("and", *(call("eq", a.column, b.column) for a, b in pairs.items()))
-    plan = Join(left.plan, right.plan, how, condition)
+    tests = ["eq"] * (len(pairs) - 1) + ["eq" if joiner is Join else "ge"]
+    compared = zip(tests, pairs.items(), strict=True)
+    condition = call("and", *(call(test, a.column, b.column) for test, (a, b) in compared))
+    plan = joiner(left.plan, right.plan, how, condition)
     if how in ("semi", "anti"):
         return Relation(plan, left.fields)
     merged: dict[Column, Expr] = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, starmap
 
 from sqlglot import exp
 
@@ -12,28 +13,47 @@ from dxjoin.expr.parse import Syntax, allow, bare, refuse, written
 from dxjoin.expr.tree import Column, Expr, Literal, columns_of
 from dxjoin.plan.derive import column_for, extended
 from dxjoin.plan.logical import Limit, Node, Sort, SortKey
+from dxjoin.plan.windowing import Over, first_rows
 from dxjoin.sql.binder import Binder
 from dxjoin.sql.expressions import select_items
 from dxjoin.sql.from_clause import FromClause, constant_rows
 from dxjoin.sql.grouping import Grouping
+from dxjoin.sql.grouping_sets import KeySet, expanded, key_sets
+from dxjoin.sql.late_calls import LateCalls
 from dxjoin.sql.naming import unique_names
 from dxjoin.sql.relation import NO_TABLE, Item, Relation
 from dxjoin.sql.subqueries import Subqueries
+from dxjoin.sql.window_binder import direction
 
 ENDING = ("order", "limit", "offset")
 """The clauses that any query may end with."""
+
+_CLAUSES = (
+    "with_",
+    "distinct",
+    "expressions",
+    "from_",
+    "joins",
+    "where",
+    "group",
+    "having",
+    "windows",
+    "qualify",
+)
 
 Order = list[tuple[Expr, Syntax]]
 """The values to sort by, each with the syntax that gives its direction."""
 
 
 def bind_select(node: Syntax, tables: FromClause) -> Relation:
-    clauses = ("with_", "distinct", "expressions", "from_", "joins", "where", "group", "having")
-    allow(node, *clauses, *ENDING)
+    allow(node, *_CLAUSES, *ENDING)
     source = _source(node, tables)
     grouping, subqueries = Grouping(), Subqueries(tables.query)
+    late = LateCalls(node.args.get("windows") or (), subqueries.resolve)
     aliases: dict[str, Expr] = {}
-    binder = Binder((source, *tables.outer), aliases, grouping, subquery=subqueries.bind)
+    binder = Binder(
+        (source, *tables.outer), aliases, grouping, subquery=subqueries.bind, extension=late.bind
+    )
 
     items: list[Item] = []
     for item in node.expressions:
@@ -48,31 +68,47 @@ def bind_select(node: Syntax, tables: FromClause) -> Relation:
         predicate = replace(binder, grouping=None).predicate(where.this)
         if grouping.has_aggregate(predicate):
             raise QueryError(f"WHERE cannot use an aggregate, as in {show(predicate)}. Use HAVING.")
+        late.refuse_in("WHERE", [predicate])
         plan = subqueries.filter(plan, predicate)
 
-    group, having = node.args.get("group"), node.args.get("having")
-    for key in _group_keys(group, items, binder) if group else ():
+    group, having, qualify, distinct = map(
+        node.args.get, ("group", "having", "qualify", "distinct")
+    )
+    sets = _key_sets(group, items, binder, late) if group else [()]
+    for key in chain(*sets):
         grouping.add_key(key)
     grouped = bool((group and not group.args.get("all")) or having or grouping.keys)
     binder = replace(binder, grouped=grouped or bool(grouping.calls))
     kept = having and binder.predicate(having.this)
     order = _order(node, items, binder)
-
+    # Each list of values is restated, in step, as the plan grows.
     values = [value for _, value in items] + [value for value, _ in order]
-    if grouped or grouping.calls:
+    on = distinct and distinct.args.get("on")
+    listed = on.expressions if isinstance(on, exp.Tuple) else [on] if on else []
+    values += [_named_value(key, items, binder, "DISTINCT ON") for key in listed]
+    values += [binder.predicate(qualify.this)] if qualify else []
+
+    if grouped or grouping.calls or late.groupings:
         inputs = set(plan.columns)
-        plan = _aggregated(plan, grouping, subqueries)
+        plan = _aggregated(plan, grouping, sets, late)
         subqueries.hidden = inputs.difference(plan.columns)
         values = [grouping.lift(value, inputs) for value in values]
         if kept:
+            late.refuse_in("HAVING", [kept], groupings=False)
             plan = subqueries.filter(plan, grouping.lift(kept, inputs))
-    plan, values = subqueries.resolve(plan, values)
-    if distinct := node.args.get("distinct"):
-        if distinct.args.get("on"):
-            refuse("DISTINCT ON", distinct)
+    plan, values = late.windows(plan, values)
+    if qualify:
+        late.refuse_in("QUALIFY", values[-1:], groupings=False)
+        plan = subqueries.filter(plan, values.pop())
+    plan, values = late.unnests(plan, values)
+    if listed:
+        by = zip(values[len(items) :], order, strict=False)
+        over = Over(tuple(values[-len(listed) :]), tuple(direction(v, how) for v, (_, how) in by))
+        plan = first_rows(plan, over, 1)
+    elif distinct:
         plan, values = _distinct(plan, values, len(items))
     items = [(name, value) for (name, _), value in zip(items, values, strict=False)]
-    order = [(value, how) for (_, how), value in zip(order, values[len(items) :], strict=True)]
+    order = [(value, how) for (_, how), value in zip(order, values[len(items) :], strict=False)]
     return _ended(node, plan, items, order)
 
 
@@ -98,27 +134,40 @@ def _by_position(node: Syntax, items: Sequence[Item], clause: str) -> Expr | Non
     return items[position - 1][1]
 
 
-def _group_keys(group: Syntax, items: Sequence[Item], binder: Binder) -> list[Expr]:
+def _key_sets(
+    group: Syntax, items: Sequence[Item], binder: Binder, late: LateCalls
+) -> list[KeySet]:
     allow(group, "expressions", "all")
     grouping = binder.grouping
     assert grouping is not None
     if group.args.get("all") and not group.expressions:
-        plain = [value for _, value in items if not grouping.has_aggregate(value)]
-        return [value for value in plain if not isinstance(value, Literal)]
+        plain = [
+            v for _, v in items if not (grouping.has_aggregate(v) or late.has_any(v, unnests=False))
+        ]
+        return [tuple(value for value in plain if not isinstance(value, Literal))]
     binder = replace(binder, grouping=None)
-    return [
-        _by_position(bare(key), items, "GROUP BY") or binder.bind(key)
-        for listed in group.expressions
-        for key in (listed.expressions if isinstance(listed, exp.Tuple) else [listed])
-    ]
+    return key_sets(
+        group.expressions, lambda key: _by_position(key, items, "GROUP BY") or binder.bind(key)
+    )
 
 
-def _aggregated(plan: Node, grouping: Grouping, subqueries: Subqueries) -> Node:
+def _aggregated(plan: Node, grouping: Grouping, sets: Sequence[KeySet], late: LateCalls) -> Node:
     if any(isinstance(key, Column) and key not in plan.columns for key in grouping.keys):
         refuse("Grouping by a column of an enclosing query")
-    read = [*grouping.keys, *(call.arg for call in grouping.calls if call.arg)]
-    plan, resolved = subqueries.resolve(plan, read)
-    return grouping.over(plan, dict(zip(read, resolved, strict=True)).__getitem__)
+    arguments = [call.arg for call in grouping.calls if call.arg]
+    late.refuse_in("GROUP BY", grouping.keys, unnests=False)
+    late.refuse_in("An aggregate", arguments)
+    read = [*grouping.keys, *arguments]
+    plan, resolved = late.unnests(plan, read)
+    finest = grouping.over(plan, dict(zip(read, resolved, strict=True)).__getitem__)
+    for key in chain(*late.groupings.values()):
+        if key not in grouping.keys:
+            raise QueryError(f"grouping() takes keys of the GROUP BY, and {show(key)} is not one.")
+    if len(sets) == 1 and finest.columns:
+        return extended(finest, ((column, literal(0, column.type)) for column in late.groupings))
+    column_of = grouping.keys.__getitem__
+    groupings = {column: [*map(column_of, keys)] for column, keys in late.groupings.items()}
+    return expanded(finest, [frozenset(map(column_of, keys)) for keys in sets], groupings)
 
 
 def _distinct(plan: Node, values: Sequence[Expr], selected: int) -> tuple[Node, list[Expr]]:
@@ -140,31 +189,36 @@ def _order(node: Syntax, items: Sequence[Item], binder: Binder) -> Order:
     if not (clause := node.args.get("order")):
         return []
     allow(clause, "expressions")
-    by_name = {name.lower(): value for name, value in reversed(items)}
-    by_name |= binder.aliases
-    exact = dict(reversed(items))
     order: Order = []
     for ordered in clause.expressions:
         allow(ordered, "this", "desc", "nulls_first")
         key = bare(ordered.this)
         if isinstance(key, exp.Var | exp.Star) and key.name.upper() in ("ALL", "*"):
             order += [(value, ordered) for _, value in items]
-        elif isinstance(key, exp.Column) and not key.table and key.name.lower() in by_name:
-            cased = len({name for name in exact if name.lower() == key.name.lower()}) > 1
-            order.append(((cased and exact.get(key.name)) or by_name[key.name.lower()], ordered))
-        elif isinstance(key, exp.Literal) and not key.is_int:
-            raise QueryError(f"ORDER BY {written(key)} is a constant. Put a name in double quotes.")
         else:
-            order.append((_by_position(key, items, "ORDER BY") or binder.bind(key), ordered))
+            order.append((_named_value(key, items, binder, "ORDER BY"), ordered))
     return order
+
+
+def _named_value(key: Syntax, items: Sequence[Item], binder: Binder, clause: str) -> Expr:
+    """A result column, by its name or position, or else an expression."""
+    if isinstance(key := bare(key), exp.Column) and not key.table:
+        alike = {name: v for name, v in reversed(items) if name.lower() == key.name.lower()}
+        if len(alike) > 1 and key.name in alike:
+            return alike[key.name]
+        first = next((value for name, value in items if name in alike), None)
+        if found := binder.aliases.get(key.name.lower(), first):
+            return found
+    if isinstance(key, exp.Literal) and not key.is_int:
+        raise QueryError(f"{clause} {written(key)} is a constant. Put a name in double quotes.")
+    return _by_position(key, items, clause) or binder.bind(key)
 
 
 def _ended(node: Syntax, plan: Node, items: Sequence[Item], order: Order) -> Relation:
     keys: dict[Expr, SortKey] = {}
-    for value, how in order:
+    for value, descending, nulls_last in starmap(direction, order):
         if value not in keys and not set(plan.columns).isdisjoint(columns_of(value)):
-            descending, nulls_first = bool(how.args.get("desc")), how.args.get("nulls_first")
-            keys[value] = SortKey(column_for(value), descending, not nulls_first)
+            keys[value] = SortKey(column_for(value), descending, nulls_last)
     if keys:
         plan = extended(plan, ((key.column, value) for value, key in keys.items()))
         plan = Sort(plan, tuple(keys.values()))

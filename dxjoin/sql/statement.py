@@ -6,12 +6,15 @@ from functools import cache, partial
 from sqlglot import exp
 
 from dxjoin.errors import QueryError
-from dxjoin.expr import call, cast
-from dxjoin.expr.parse import Syntax, allow, parse_statement, refuse, refuse_node
+from dxjoin.expr import cast
+from dxjoin.expr.parameters import Parameters
+from dxjoin.expr.parse import Syntax, allow, parse_statement, refuse_node
 from dxjoin.expr.tree import Column, conjunction
-from dxjoin.plan.derive import shared
+from dxjoin.plan.building import select
+from dxjoin.plan.derive import same_values, shared
 from dxjoin.plan.logical import Aggregate, Join, Limit, Node, Union
 from dxjoin.plan.traverse import walk
+from dxjoin.plan.windowing import Over, numbered
 from dxjoin.sql.binder import Binder
 from dxjoin.sql.decorrelate import free_columns
 from dxjoin.sql.expressions import depth_checked
@@ -23,8 +26,8 @@ Tables = Callable[[str], Relation]
 
 
 @depth_checked()
-def bind(text: str, tables: Tables) -> Relation:
-    return _query(cache(tables), parse_statement(text), ())
+def bind(text: str, tables: Tables, parameters: Parameters = None) -> Relation:
+    return _query(cache(tables), parse_statement(text, parameters), ())
 
 
 def _query(tables: Tables, node: Syntax, outer: tuple[Relation, ...]) -> Relation:
@@ -103,11 +106,12 @@ def _combined(node: Syntax, parts: Sequence[Relation]) -> Relation:
     ]
     plan: Node = Union(tuple(part.plan for part in inputs), columns)
     if not isinstance(node, exp.Union):
-        if not distinct:
-            refuse(f"{word} ALL")
         left, right = (part.plan for part in inputs)
-        same = conjunction(map(partial(call, "not_distinct"), left.columns, right.columns))
+        if not distinct:  # A row's nth copy is matched only by an nth copy.
+            left, right = (numbered(side, Over(side.columns))[0] for side in (left, right))
+        same = conjunction(same_values(left.columns, right.columns))
         plan = Join(left, right, "semi" if word == "INTERSECT" else "anti", same)
+        plan = select(plan, inputs[0].plan.columns)
     plan = Aggregate(plan, plan.columns) if distinct else plan
     names = (column.name for column in columns)
     return Relation(plan, ()).projected(list(zip(names, plan.columns, strict=True)))

@@ -5,21 +5,30 @@ whether it applies to rows or to groups, and whether it decides a filter by itse
 """
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from dxjoin.errors import QueryError
-from dxjoin.expr import aggregate, call, literal
+from dxjoin.expr import literal
 from dxjoin.expr.functions.base import BOOLEAN
-from dxjoin.expr.parse import Syntax, refuse
-from dxjoin.expr.tree import Call, Column, Expr, Literal, conjunction, conjuncts, substitute
-from dxjoin.plan.building import where
-from dxjoin.plan.derive import shared
-from dxjoin.plan.logical import Aggregate, Filter, Join, Limit, Node, Project, Sort
-from dxjoin.plan.traverse import fresh, walk
-from dxjoin.sql.decorrelate import Decorrelator, free_columns
-from dxjoin.sql.functions import NULL
-from dxjoin.sql.grouping import Grouping, ungrouped
+from dxjoin.expr.parse import Syntax
+from dxjoin.expr.tree import (
+    Call,
+    Column,
+    Expr,
+    Literal,
+    calls_in,
+    columns_of,
+    conjunction,
+    conjuncts,
+)
+from dxjoin.plan.building import select, where
+from dxjoin.plan.derive import extended, same_values
+from dxjoin.plan.logical import Filter, Join, Node, Project
+from dxjoin.plan.traverse import fresh
+from dxjoin.sql.decorrelate import distinct_values, free_columns
+from dxjoin.sql.grouping import ungrouped
 from dxjoin.sql.relation import Relation
+from dxjoin.sql.subquery_joins import Subquery, filtered_by, joined_with
 
 QueryBinder = Callable[[Syntax, tuple[Relation, ...]], Relation]
 """Binds a query, given the relations of the queries around it."""
@@ -27,21 +36,12 @@ QueryBinder = Callable[[Syntax, tuple[Relation, ...]], Relation]
 _PLACEHOLDER = "subquery"
 
 
-@dataclass(frozen=True)
-class _Subquery:
-    """`kind` is scalar, exists, or the comparison of `operands` that any row must pass."""
-
-    kind: str
-    plan: Node
-    operands: tuple[Expr, ...] = ()
-
-
 class Subqueries:
     """Those of one SELECT. `hidden` are the columns that its GROUP BY has put out of reach."""
 
     def __init__(self, bind_query: QueryBinder) -> None:
         self._bind_query = bind_query
-        self._found: list[_Subquery] = []
+        self._found: list[Subquery] = []
         self.hidden: Collection[Column] = ()
 
     def bind(
@@ -51,7 +51,7 @@ class Subqueries:
         width, wanted = len(plan.columns), max(len(operands), 1)
         if kind != "exists" and width != wanted:
             raise QueryError(f"A subquery gives {width} columns where {wanted} must be selected.")
-        self._found.append(_Subquery(kind, plan))
+        self._found.append(Subquery(kind, plan))
         type = plan.columns[0].type if kind == "scalar" else BOOLEAN
         return Call(_PLACEHOLDER, (literal(len(self._found) - 1), *operands), type)
 
@@ -66,11 +66,48 @@ class Subqueries:
                 test, wanted = test.args[0], not wanted
             if isinstance(test, Call) and (subquery := self._take(test, "scalar")):
                 plan, operands = self.resolve(plan, subquery.operands)
-                plan = _filtered(plan, replace(subquery, operands=tuple(operands)), wanted)
+                plan = filtered_by(plan, replace(subquery, operands=tuple(operands)), wanted)
             else:
                 plan, (term,) = self.resolve(plan, [term])
                 plan = Filter(plan, term)
         return plan
+
+    def join(self, left: Node, right: Node, how: str, condition: Expr) -> Node:
+        """A join of any kind, with subqueries in its condition."""
+        sides, terms, pairwise = [left, right], [], []
+        for term in conjuncts(condition):
+            read = self._columns_read(term)
+            used = [side for side in (0, 1) if not read.isdisjoint(sides[side].columns)]
+            if len(used) < 2:
+                side = used[0] if used else 1
+                sides[side], (term,) = self.resolve(sides[side], [term])
+            terms.append(term)
+            pairwise += [term] if len(used) == 2 and _has_placeholder(term) else []
+        if not pairwise:
+            return Join(sides[0], sides[1], how, conjunction(terms))
+        # Find the pairs of values that match, by an inner join, and give them to the right rows.
+        read = set().union(*map(self._columns_read, terms))
+        (mine, left_of), (theirs, right_of) = (
+            distinct_values(side, [c for c in side.columns if c in read]) for side in sides
+        )
+        originals = [*left_of, *right_of]
+        values = Project(Join(mine, theirs, "inner"), tuple((left_of | right_of).items()))
+        pairs, new = fresh(select(self.filter(values, conjunction(terms) or condition), originals))
+        found = Column.new("found", BOOLEAN)
+        same_left, same_right = (
+            same_values(own, map(new.__getitem__, own)) for own in (left_of, right_of)
+        )
+        marked = extended(pairs, [(found, literal(True))])
+        partners = Join(sides[1], marked, "left", conjunction(same_right))
+        return Join(sides[0], partners, how, conjunction([*same_left, found]))
+
+    def _columns_read(self, value: Expr) -> set[Column]:
+        """Those of the value, and those that its subqueries refer to."""
+        numbers = (one.args[0] for one in calls_in(value) if one.function == _PLACEHOLDER)
+        plans = (
+            self._found[number.value].plan for number in numbers if isinstance(number, Literal)
+        )
+        return set(columns_of(value)).union(*map(free_columns, plans))
 
     def resolve(self, plan: Node, values: Sequence[Expr]) -> tuple[Node, list[Expr]]:
         """The plan joined with the subqueries in the values, and the values restated over it."""
@@ -83,21 +120,21 @@ class Subqueries:
             if value not in done:
                 result: Expr = replace(value, args=tuple(map(visit, value.args)))
                 if isinstance(result, Call) and (subquery := self._take(result)):
-                    plan, result = _joined(plan, subquery)
+                    plan, result = joined_with(plan, subquery)
                 done[value] = result
             return done[value]
 
         restated = [visit(value) for value in values]
         return plan, restated
 
-    def _take(self, value: Call, but: str = "") -> _Subquery | None:
+    def _take(self, value: Call, but: str = "") -> Subquery | None:
         """A copy of the subquery that the call stands for, if it is a placeholder."""
         match value:
             case Call("subquery", (Literal(index), *operands)) if self._found[index].kind != but:
                 subquery = self._found[index]
                 for column in free_columns(subquery.plan).intersection(self.hidden):
                     raise ungrouped(column)
-                return _Subquery(subquery.kind, fresh(subquery.plan)[0], tuple(operands))
+                return Subquery(subquery.kind, fresh(subquery.plan)[0], tuple(operands))
         return None
 
 
@@ -105,92 +142,3 @@ def _has_placeholder(value: Expr) -> bool:
     return isinstance(value, Call) and (
         value.function == _PLACEHOLDER or any(map(_has_placeholder, value.args))
     )
-
-
-def _filtered(outer: Node, subquery: _Subquery, wanted: bool) -> Node:
-    """The rows for which the test is true; or, if not `wanted`, false rather than null."""
-    if wanted or subquery.kind == "exists":
-        return _match(outer, subquery, "semi" if wanted else "anti")
-    subquery = _computed_once(subquery)
-    plan, unknown = _unknown(_match(outer, subquery, "anti"), subquery)
-    return Filter(plan, call("not", unknown))
-
-
-def _joined(outer: Node, subquery: _Subquery) -> tuple[Node, Expr]:
-    if subquery.kind == "scalar":
-        return _scalar(outer, subquery.plan)
-    mark = Column.new("matched", BOOLEAN)
-    if subquery.kind == "exists":
-        return _match(outer, subquery, "mark", mark), mark
-    subquery = _computed_once(subquery)
-    plan, unknown = _unknown(_match(outer, subquery, "mark", mark), subquery)
-    return plan, call("case", mark, literal(True), unknown, NULL, literal(False))
-
-
-def _match(outer: Node, subquery: _Subquery, how: str, mark: Column | None = None) -> Node:
-    plan, values = _peeled(subquery.plan, only_existence=subquery.kind == "exists")
-    tests = [call(subquery.kind, *pair) for pair in zip(subquery.operands, values, strict=False)]
-    inner, rising = Decorrelator(outer).pull(plan)
-    condition = conjunction(part for test in (*rising, *tests) for part in conjuncts(test))
-    return Join(outer, inner, how, condition, mark=mark)
-
-
-def _peeled(plan: Node, *, only_existence: bool = False) -> tuple[Node, list[Expr]]:
-    """The plan below its last projections and sorts, and its columns as expressions over that."""
-    values: list[Expr] = list(plan.columns)
-    while True:
-        match plan:
-            case Project():
-                values = [substitute(value, dict(plan.exprs)) for value in values]
-            case Sort():
-                pass
-            case Limit(offset=0) if only_existence and plan.count != 0:
-                pass
-            case _:
-                return plan, values
-        plan = plan.child
-
-
-def _computed_once(subquery: _Subquery) -> _Subquery:
-    if len(subquery.operands) > 1:
-        refuse("Comparing several columns with a subquery, other than by a plain IN in WHERE,")
-    return (
-        subquery if free_columns(subquery.plan) else replace(subquery, plan=shared(subquery.plan))
-    )
-
-
-def _unknown(outer: Node, subquery: _Subquery) -> tuple[Node, Expr]:
-    """Whether a null takes part in one of the comparisons, which two counts suffice to tell."""
-    plan, (value,) = _peeled(fresh(subquery.plan)[0])
-    grouping = Grouping()
-    rows, known = (grouping.add_call(aggregate("count", arg)) for arg in (None, value))
-    joined, counts = Decorrelator(outer).join_aggregate(grouping.over(plan))
-    null_operand = call("and", call("is_null", subquery.operands[0]), call("gt", rows, literal(0)))
-    return joined, substitute(call("or", call("gt", rows, known), null_operand), counts)
-
-
-def _top_row(plan: Node) -> Sort | None:
-    """If the plan is a LIMIT 1, the order in which it takes its row."""
-    match plan:
-        case Limit(Sort() as order, 1, 0):
-            return order
-        case Limit(child, 1, 0) if not any(isinstance(node, Sort) for node in walk(child)):
-            return Sort(child, ())
-    return None
-
-
-def _scalar(outer: Node, plan: Node) -> tuple[Node, Expr]:
-    decorrelator = Decorrelator(outer)
-    below, (value,) = _peeled(plan)
-    if decorrelator.is_correlated(plan) and (top := _top_row(below)):
-        grouping = Grouping()
-        first = grouping.add_call(aggregate("any", value))
-        return decorrelator.join_aggregate(grouping.over(top.child), top.keys)[0], first
-    if not isinstance(below, Aggregate) or below.keys:
-        grouping = Grouping()
-        first, rows = map(grouping.add_call, (aggregate("any", value), aggregate("count")))
-        below, value = grouping.over(below), Call("only_row", (first, rows), plan.columns[0].type)
-    elif not decorrelator.is_correlated(plan):
-        return Join(outer, plan, "inner"), plan.columns[0]
-    joined, counts = decorrelator.join_aggregate(below)
-    return joined, substitute(value, counts)

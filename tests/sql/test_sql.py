@@ -218,7 +218,6 @@ SYMMETRIC | select k between symmetric 2 and 1 from a
 has no value | select ? from a
 COLUMNS | select columns('k') from a
 interval of months | select interval 1 month
-LIMIT in a subquery | select (select y from b where b.k = a.k limit 2) from a
 ON or USING | select * from a join b
 a.k or b.k | select k from a, b
 Did you mean 'y' | select b.yy from a, b

@@ -14,10 +14,12 @@ from dxjoin.execution.stages.scan_stages import Inputs
 from dxjoin.execution.stages.sort_stages import Sorter, ordering_of
 from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import FromParts, Stream
+from dxjoin.execution.stages.window_stages import WindowStages
 from dxjoin.expr.tree import Column, ids_of
 from dxjoin.operators import steps
 from dxjoin.operators.endings import Collect
 from dxjoin.operators.map_batches import MapBatches
+from dxjoin.operators.unnest import Unnest
 from dxjoin.plan import logical
 from dxjoin.plan.physical import Node, Operator
 
@@ -63,6 +65,11 @@ class OperatorStages:
                 return self._sorter.limited(
                     self._results.stream(child), own.count, own.offset, node.label
                 )
+            case logical.Window():
+                window = WindowStages(node, own, self._stages, self._sorter)
+                return window.stream(self._results.stream(child))
+            case logical.Unnest():
+                return self._results.stream(child).then(Unnest(own.lists))
             case logical.MapBatches():
                 step = MapBatches(own.function, own.inputs, own.columns)
                 return replace(self._results.stream(child), bucketing=None).then(step)

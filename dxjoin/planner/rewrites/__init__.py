@@ -4,10 +4,8 @@ A rule returns a plan with the same rows, and the same columns in the same order
 expression that can fail see a row that it would not have seen as written.
 """
 
-from dataclasses import replace
-
-from dxjoin.plan.logical import Node, Shared
-from dxjoin.plan.traverse import transform
+from dxjoin.expr.depth import MOST_LEVELS, room_for
+from dxjoin.plan.logical import Node
 from dxjoin.planner.rewrites.compute_bounds import compute_bounds
 from dxjoin.planner.rewrites.compute_keys import compute_keys
 from dxjoin.planner.rewrites.copy_comparisons import copy_comparisons
@@ -15,10 +13,13 @@ from dxjoin.planner.rewrites.drop_sorts import drop_sorts
 from dxjoin.planner.rewrites.extract_keys import extract_keys
 from dxjoin.planner.rewrites.factor_ors import factor_ors
 from dxjoin.planner.rewrites.gather_joins import gather_joins
+from dxjoin.planner.rewrites.limit_windows import limit_windows
 from dxjoin.planner.rewrites.merge_projects import merge_projects
 from dxjoin.planner.rewrites.prune_columns import prune_columns
 from dxjoin.planner.rewrites.push_filters import push_filters
 from dxjoin.planner.rewrites.push_limits import push_limits
+from dxjoin.planner.rewrites.share_repeats import share_repeats
+from dxjoin.planner.rewrites.shared_plans import with_shared_plans
 from dxjoin.planner.rewrites.simplify_outer_joins import simplify_outer_joins
 from dxjoin.planner.rewrites.split_aggregates import split_aggregates
 
@@ -36,23 +37,17 @@ RULES = (
     prune_columns,
     push_limits,
     merge_projects,
+    limit_windows,
 )
 
 
 def rewrite(node: Node) -> Node:
-    """The plan after every rule. Each Shared plan is rewritten on its own, once."""
-    shared: dict[str, Node] = {}
+    """The plan after every rule. What it has twice is computed once, and rewritten on its own."""
+    with room_for(MOST_LEVELS):
+        return with_shared_plans(share_repeats(node), _apply_rules)
 
-    def enter_shared(node: Node) -> Node:
-        if not isinstance(node, Shared):
-            return node
-        if node.token not in shared:
-            shared[node.token] = apply_rules(node.plan)
-        return replace(node, plan=shared[node.token])
 
-    def apply_rules(node: Node) -> Node:
-        for rule in RULES:
-            node = rule(node)
-        return transform(node, enter_shared)
-
-    return apply_rules(node)
+def _apply_rules(node: Node) -> Node:
+    for rule in RULES:
+        node = rule(node)
+    return node

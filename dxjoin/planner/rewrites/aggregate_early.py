@@ -178,7 +178,7 @@ class _Rewrite:
             if column not in self.early_calls:
                 calls[column] = self._late(call, parts.values())
         reads = columns_of(*self.late_keys.values(), *(call.arg for call in calls.values()))
-        grouped, totals = _grouped(self._join(parts, reads), self.late_keys, calls.values())
+        grouped, totals = grouped_plan(self._join(parts, reads), self.late_keys, calls.values())
         results: list[tuple[Column, Expr]] = [(key, key) for key in self.keys]
         for column, call in self.calls.items():
             total: Expr = totals[calls[column]]
@@ -219,7 +219,7 @@ class _Rewrite:
                 if column not in self.sums:
                     merged[column] = replace(self.calls[column], arg=partial)
                 elif any(other.weight for other in others):
-                    merged[column] = _weighted_sum(partial, self._weight(others))
+                    merged[column] = weighted_sum(partial, self._weight(others))
                 else:
                     merged[column] = expr.aggregate("sum", _widened(partial))
         return merged
@@ -232,7 +232,7 @@ class _Rewrite:
         if call.arg is None:
             return expr.aggregate("sum", weight)
         if call.function == "sum":
-            return _weighted_sum(call.arg, weight)
+            return weighted_sum(call.arg, weight)
         zero = expr.cast(expr.literal(0), weight.type)
         return expr.aggregate(
             "sum", expr.call("case", expr.call("is_null", call.arg), zero, weight)
@@ -276,7 +276,7 @@ def _widened(value: Expr) -> Expr:
     return expr.cast(value, pa.float64() if types.is_float(value.type) else _EXACT_WEIGHT)
 
 
-def _weighted_sum(value: Expr, weight: Expr) -> AggregateCall:
+def weighted_sum(value: Expr, weight: Expr) -> AggregateCall:
     if types.is_float(value.type):
         weight = expr.cast(weight, pa.float64())
     return expr.aggregate("sum", expr.call("mul", _widened(value), weight))
@@ -291,12 +291,12 @@ def _part(
 ) -> _Part:
     # With no key at all, an empty input would give a row, and that row would join.
     keys = keys or {Column.new("any_row", pa.bool_()): expr.literal(True)}
-    node, outputs = _grouped(child, keys, [*calls.values(), *filter(None, [weight])])
+    node, outputs = grouped_plan(child, keys, [*calls.values(), *filter(None, [weight])])
     partials = {column: outputs[call] for column, call in calls.items()}
     return _Part(node, tables, outputs[weight] if weight else None, partials)
 
 
-def _grouped(
+def grouped_plan(
     child: Node, keys: dict[Column, Expr], calls: Iterable[AggregateCall]
 ) -> tuple[Aggregate, dict[AggregateCall, Column]]:
     """An Aggregate of expressions, over a Project if any of them is more than a column."""

@@ -2,13 +2,10 @@
 
 from dataclasses import replace
 
-import pyarrow as pa
-
-from dxjoin import types
-from dxjoin.expr import call, exact_cast, literal
 from dxjoin.expr.tree import Call, Column, Expr, columns_of, conjunction, conjuncts
 from dxjoin.plan.building import is_equality, reads_only, select
 from dxjoin.plan.derive import extended
+from dxjoin.plan.key_pairs import comparable
 from dxjoin.plan.logical import Join, Key, Node
 from dxjoin.plan.traverse import transform
 
@@ -29,7 +26,7 @@ def _extract(node: Node) -> Node:
         if isinstance(part, Call) and is_equality(part):
             for left, right in (part.args, part.args[::-1]):
                 if reads_only(left, left_columns) and reads_only(right, right_columns):
-                    pairs = _comparable(left, right, part.function == "not_distinct")
+                    pairs = comparable(left, right, part.function == "not_distinct")
         for left, right, nulls_equal in pairs:
             keys.append(Key(_column(left, on_left), _column(right, on_right), nulls_equal))
         if not pairs:
@@ -42,29 +39,6 @@ def _extract(node: Node) -> Node:
         condition=conjunction(rest),
     )
     return select(join, node.columns) if on_left or on_right else join
-
-
-def _comparable(left: Expr, right: Expr, nulls_equal: bool) -> list[tuple[Expr, Expr, bool]]:
-    """Pairs of like-typed expressions that are all equal just when the operands are."""
-    if types.same_key(left.type, right.type):
-        return [(left, right, nulls_equal)]
-    common = types.key_type(left.type, right.type)
-    if common is None:
-        return []
-    cast_left, cast_right = (
-        side if types.same_key(side.type, common) else exact_cast(side, common)
-        for side in (left, right)
-    )
-    pairs = [(cast_left, cast_right, nulls_equal)]
-    if nulls_equal:
-        pairs.append((_presence(left, cast_left), _presence(right, cast_right), False))
-    return pairs
-
-
-def _presence(value: Expr, cast: Expr) -> Expr:
-    """Tells a real null (false) from a value that the cast lost (null, which matches nothing)."""
-    kept, absent = call("is_not_null", cast), call("is_null", value)
-    return call("case", kept, literal(True), absent, literal(False), literal(None, pa.bool_()))
 
 
 def _column(expr: Expr, computed: dict[Column, Expr]) -> Column:

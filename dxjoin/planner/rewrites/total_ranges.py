@@ -22,7 +22,7 @@ from dxjoin.expr.tree import (
 from dxjoin.plan.building import reads_only, select
 from dxjoin.plan.derive import column_for, extended
 from dxjoin.plan.logical import Aggregate, Join, JoinGraph, Key, KeyClass, Node, Project
-from dxjoin.planner.rewrites.aggregate_early import _grouped, _weighted_sum
+from dxjoin.planner.rewrites.aggregate_early import grouped_plan, weighted_sum
 
 _WIDEST_DECIMAL = 28
 """The sum of a table's worth of these cannot overflow."""
@@ -159,10 +159,10 @@ def _totalled(join: Join, keys: dict[Column, Expr], calls: dict[Column, Aggregat
                 "sum", expr.call("case", absent, expr.literal(0), weight)
             )
         else:
-            merged[column] = _weighted_sum(call.arg, weight)
+            merged[column] = weighted_sum(call.arg, weight)
     join = replace(join, right=extended(join.right, early.items()), totals=tuple(totals.items()))
     read = columns_of(*keys.values(), *(call.arg for call in merged.values()))
-    aggregate, sums = _grouped(select(join, read), keys, merged.values())
+    aggregate, sums = grouped_plan(select(join, read), keys, merged.values())
     results: list[tuple[Column, Expr]] = [(key, key) for key in keys]
     for column, call in calls.items():
         result: Expr = sums[merged[column]]
