@@ -1,4 +1,4 @@
-"""The commands: sql, join, stats and calibrate."""
+"""The commands: sql, join, run, stats and calibrate."""
 
 from typing import IO, TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ _KINDS = ("inner", "left", "right", "full", "semi", "anti", "cross")
 @click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="dxjoin")
 def main() -> None:
-    """Join Parquet and CSV tables on Dask.
+    """Join Parquet, CSV, JSON lines, Delta and Iceberg tables on Dask.
 
     A table is a file, a folder, a quoted glob or a URL. It is named after its file or folder,
     unless it is given as NAME=PATH.
@@ -71,6 +71,9 @@ def sql(statement: str | None, paths: tuple[str, ...], file: IO[str] | None, **f
 )
 @click.option("--distinct", is_flag=True, help="Remove duplicate rows.")
 @click.option("--limit", metavar="N", type=click.IntRange(min=0), help="Keep N rows.")
+@click.option(
+    "--diagnose", is_flag=True, help="Say why the joins lose or multiply rows, and write nothing."
+)
 def join(paths: tuple[str, ...], chain: bool, nulls_equal: bool, **flags: Any) -> None:
     """Join two or more tables.
 
@@ -86,12 +89,19 @@ def join(paths: tuple[str, ...], chain: bool, nulls_equal: bool, **flags: Any) -
         raise click.UsageError("Give at least two tables.")
     if chain and (nulls_equal or any(per_join.values())):
         raise click.UsageError("--chain makes inner joins on its own keys. Use --on instead.")
+    if flags["diagnose"] and OUTPUT.given(flags):
+        raise click.UsageError("--diagnose only prints its report. Leave the output's flags out.")
     from dxjoin import query
     from dxjoin.cli.table_arguments import join_tables, open_tables, select_list
 
     with place(**PLACE.given(flags)):
         tables = open_tables(paths, SCAN.given(flags))
         result = query.chain(tables) if chain else join_tables(tables, nulls_equal, **per_join)
+        if flags["diagnose"]:
+            with progress():
+                diagnosis = _planned(result, flags).diagnose()
+            click.echo(diagnosis)
+            return
         if flags["where"] is not None:
             result = result.filter(flags["where"])
         if flags["select"]:
@@ -101,6 +111,21 @@ def join(paths: tuple[str, ...], chain: bool, nulls_equal: bool, **flags: Any) -
         if flags["limit"] is not None:
             result = result.limit(flags["limit"])
         _deliver(result, flags)
+
+
+@PLACE
+@main.command(context_settings={"allow_interspersed_args": False})
+@click.argument("script")
+@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+def run(script: str, arguments: tuple[str, ...], **flags: Any) -> None:
+    """Run a Python script, with its dask.dataframe merges done by dxjoin.
+
+    Whatever follows the script's name is passed to it.
+    """
+    from dxjoin.dataframe import run_script
+
+    with place(**PLACE.given(flags)):
+        run_script(script, arguments)
 
 
 @PLACE
@@ -145,5 +170,8 @@ def calibrate(output: str | None, **flags: Any) -> None:
 def _deliver(query: "Query", flags: dict[str, Any]) -> None:
     from dxjoin.cli.output import deliver
 
-    query = query.options(**PLANNING.given(flags), **SAMPLING.given(flags))
-    deliver(query, flags["storage_options"], **OUTPUT.given(flags))
+    deliver(_planned(query, flags), flags["storage_options"], **OUTPUT.given(flags))
+
+
+def _planned(query: "Query", flags: dict[str, Any]) -> "Query":
+    return query.options(**PLANNING.given(flags), **SAMPLING.given(flags))

@@ -34,6 +34,10 @@ def _parsed(parse: Callable[[Any], Any]) -> Callable[[Any, Any, Any], Any]:
     return lambda context, flag, value: parse(value) if value else None
 
 
+def _parsed_quote(context: Any, flag: Any, value: str | None) -> str | None:
+    return "" if value and value.lower() == "none" else value
+
+
 def comma_list(text: str) -> list[str]:
     return [part.strip() for part in text.split(",")]
 
@@ -41,7 +45,7 @@ def comma_list(text: str) -> list[str]:
 def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
     for text in texts:
         if "=" not in text:
-            raise click.BadParameter(f"{text!r} has no '='.")
+            raise click.BadParameter("give a name, '=' and a value.")
     return dict(text.split("=", 1) for text in texts)
 
 
@@ -57,7 +61,10 @@ OUTPUT = FlagGroup(
         "Write here: CSV if it ends in .csv, .tsv or .csv.gz, else Parquet. "
         "[default: a table on a terminal, CSV into a pipe]",
     ),
-    _switch("--overwrite", "Replace the output if it exists."),
+    _switch("--overwrite", "Replace the output if it exists, and all that it holds."),
+    _switch("--overwrite-partitions", "Replace only the Hive folders that the result has."),
+    _switch("--append", "Add the result to the output."),
+    _flag("--output-encoding", "NAME", "Of a CSV file: utf-8-sig for a spreadsheet."),
     _flag("--partition-by", "COLUMNS", "Write Hive folders.", callback=_parsed(comma_list)),
     _flag("--compression", "CODEC", "Parquet's codec, such as snappy or zstd."),
     _switch("--explain", "Print the plan, and do not run it."),
@@ -65,7 +72,7 @@ OUTPUT = FlagGroup(
 )
 
 SCAN = FlagGroup(
-    _flag("--format", "FORMAT", "parquet, csv or tsv. [default: from the files]"),
+    _flag("--format", "FORMAT", "parquet, csv, tsv or jsonl. [default: from the files]"),
     _flag(
         "--type types",
         "[TABLE.]COLUMN=TYPE",
@@ -74,6 +81,8 @@ SCAN = FlagGroup(
         callback=_parsed(_pairs),
     ),
     _flag("--separator", "CHAR", "The CSV separator; 'tab' for a tab."),
+    _flag("--quote", "CHAR", "The CSV quote; 'none' if quotes are text.", callback=_parsed_quote),
+    _flag("--escape", "CHAR", "What escapes a quote or a separator in CSV files, as in '\\'."),
     _switch("--header/--no-header", "Whether CSV files start with column names."),
     _flag("--names", "COLUMNS", "Column names for CSV files.", callback=_parsed(comma_list)),
     _flag("--null-value null_values", "TEXT", "CSV text for null. Repeatable.", multiple=True),
@@ -81,6 +90,13 @@ SCAN = FlagGroup(
     _flag("--skip-rows", "N", "Lines above the table in CSV files.", type=int),
     _flag("--decimal", "CHAR", "The decimal mark in CSV files: . or ,"),
     _flag("--date-format", "FORMAT", "How CSV files write dates, as in %d/%m/%Y."),
+    _flag(
+        "--table-version versions",
+        "TABLE=VERSION",
+        "A Delta version, or an Iceberg snapshot, branch or tag. Repeatable.",
+        multiple=True,
+        callback=_parsed(_pairs),
+    ),
     _flag(
         "--storage-option storage_options",
         "NAME=VALUE",

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -19,14 +20,26 @@ def open_tables(arguments: Sequence[str], settings: dict[str, Any]) -> list[Quer
     """Each argument is PATH or NAME=PATH. A type applies to every table that has its column."""
     settings = dict(settings)
     types: dict[str, str] = settings.pop("types", {})
+    versions = {name.lower(): x for name, x in settings.pop("versions", {}).items()}
     unused = set(types)
     tables = []
     for argument in arguments:
         named = None if os.path.exists(argument) else _NAMED.fullmatch(argument)
         name, path = named.groups() if named else (None, argument)
+        stem = os.path.splitext(os.path.basename(path.rstrip("/")))[0]
+        version = versions.pop((name or stem).lower(), "")
+        opened = partial(
+            scan,
+            path,
+            name=name,
+            version=int(version) if version.isdecimal() else version or None,
+            **settings,
+        )
         if len(arguments) == 1 and not any("." in column for column in types):
-            return [scan(path, name=name, types=types, **settings)]
-        table = scan(path, name=name, **settings)
+            tables.append(opened(types=types))
+            unused.clear()
+            break
+        table = opened()
         spellings = {
             spelling.lower(): column
             for column in table.columns
@@ -36,8 +49,10 @@ def open_tables(arguments: Sequence[str], settings: dict[str, Any]) -> list[Quer
         if own:
             unused -= set(own)
             by_column = {spellings[given.lower()]: type for given, type in own.items()}
-            table = scan(path, name=name, types=by_column, **settings)
+            table = opened(types=by_column)
         tables.append(table)
+    if versions:
+        raise OptionError(f"--table-version names {min(versions)!r}, which is no table.")
     if unused:
         raise OptionError(f"--type names {min(unused)!r}, which is no column of any table.")
     return tables

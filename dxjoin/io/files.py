@@ -186,7 +186,7 @@ class Location:
             if matches[0]["type"] != "file":
                 raise InputError(f"{path} is a pipe or a device. Save its data to a file first.")
             return files
-        if data := _data_files(files, self.format) or (not named and not self.format and files):
+        if data := data_files(files, self.format) or (not named and not self.format and files):
             return data
         wanted = f"{self.format} files" if self.format else "Parquet or CSV files, or JSON lines"
         raise InputError(f"{url_of(fs, path)} holds no {wanted}.")
@@ -205,7 +205,7 @@ def _names(path: str) -> list[str]:
     return [name for name in without_query(path).split("/") if name]
 
 
-def _data_files(files: Sequence[File], format: str | None) -> list[File]:
+def data_files(files: Sequence[File], format: str | None) -> list[File]:
     """Those of a folder's files that hold the table, rather than notes or backups."""
     tables = [_SUFFIXES[format]] if format else [PARQUET_SUFFIX, CSV_SUFFIX]
     if named := _named(files, tables):

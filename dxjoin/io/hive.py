@@ -21,6 +21,8 @@ _SPELLINGS = (
     (re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}"), pa.date32()),
     (re.compile(r"true|false"), pa.bool_()),
 )
+_MISSING = frozenset({"", "NULL", "null", "None", "<NA>", "NaT", "nan"})
+"""What other writers put for null. Among text only NULL is, as in DuckDB."""
 
 
 def can_name(type: pa.DataType) -> bool:
@@ -30,8 +32,33 @@ def can_name(type: pa.DataType) -> bool:
 
 
 def folder(name: str, value: pl.Series, type: pa.DataType) -> str:
-    text = types.from_series(value, types.plain(type)).cast(pa.string())[0].as_py()
-    return f"{quote(name, safe=' ')}={NULL if text is None else quote(text, safe=' ')}"
+    return _spelled(name, types.from_series(value, types.plain(type)).cast(pa.string())[0].as_py())
+
+
+def _spelled(name: str, text: str | None) -> str:
+    key = re.sub(r"^\.", escaped, quote(name, safe=" "))  # Readers pass over hidden folders.
+    if text is None:
+        return f"{key}={NULL}"
+    if text == NULL or text.upper() == "NULL":
+        return f"{key}={re.sub('^.', escaped, text)}"
+    return f"{key}={quote(text, safe=' ')}"
+
+
+def escaped(character: re.Match[str]) -> str:
+    return f"%{ord(character[0]):02X}"
+
+
+def keys(file: File) -> list[str]:
+    """The names of the columns that the file's folders give, outermost first."""
+    return [unquote(name.partition("=")[0]) for name in file.folders if "=" in name[1:]]
+
+
+def respelled(files: Sequence[File], fields: Sequence[pa.Field]) -> list[str]:
+    """Each file's folders as dxjoin would write them. Other writers spell values in other ways."""
+    found = columns(files, [f.name for f in fields], {f.name: f.type for f in fields})
+    texts = [found[f.name].cast(types.plain(f.type)).cast(pa.string()).to_pylist() for f in fields]
+    rows = zip(*texts, strict=True)
+    return ["/".join(map(_spelled, (field.name for field in fields), row)) for row in rows]
 
 
 def columns(
@@ -43,32 +70,37 @@ def columns(
     """
     spelling = {name.lower(): name for name in stored}
     declared = {name.lower(): type for name, type in declared.items()}
-    texts: dict[str, list[str | None]] = {}
+    texts: dict[str, list[str]] = {}
     for index, file in enumerate(files):
         for key, equals, text in (name.partition("=") for name in file.folders):
             if key and equals:
                 name = spelling.setdefault(unquote(key).lower(), unquote(key))
                 if name not in texts:
-                    texts[name] = [None] * len(files)
-                texts[name][index] = None if text == NULL else unquote(text)
+                    texts[name] = [NULL] * len(files)
+                texts[name][index] = text
     return {
         name: _typed(name, values, declared.get(name.lower())) for name, values in texts.items()
     }
 
 
-def _typed(name: str, texts: Sequence[str | None], declared: pa.DataType | None) -> pa.Array:
-    values = pa.array(texts, pa.string())
+def _typed(name: str, texts: Sequence[str], declared: pa.DataType | None) -> pa.Array:
+    def values(missing: frozenset[str] | set[str]) -> pa.Array:
+        meant = {x: None if x == NULL or x in missing else unquote(x) for x in set(texts)}
+        return pa.array([meant[text] for text in texts], pa.string())
+
     if declared is not None and not types.is_null(declared):
-        series = schemas.conform(values, pa.field(name, declared), "the folder names")
+        missing = _MISSING - {"nan"} if types.is_float(declared) else _MISSING
+        given = values(set() if types.is_text(declared) else missing)
+        series = schemas.conform(given, pa.field(name, declared), "the folder names")
         return types.from_series(series, types.decoded(declared))
-    distinct = {text for text in texts if text is not None}
-    if not distinct:
+    if set(texts) <= {NULL, "NULL"}:
         return pa.nulls(len(texts))
+    distinct = set(map(unquote, set(texts) - _MISSING - {NULL}))
     for spelling, type in _SPELLINGS:
-        if all(map(spelling.fullmatch, distinct)):
+        if distinct and all(map(spelling.fullmatch, distinct)):
             with suppress(pa.ArrowInvalid):
-                return values.cast(type)
-    return values
+                return values(_MISSING).cast(type)
+    return values({"NULL"})
 
 
 def repeated(value: pa.Array, field: pa.Field, rows: int) -> pl.Series:

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from dxjoin.errors import InputError, OptionError, suggest
 from dxjoin.io import schemas
-from dxjoin.io.csv.csv_dialect import CsvOptions
+from dxjoin.io.csv.csv_options import CsvOptions
 from dxjoin.io.files import File, Location, locate
 from dxjoin.io.frames.dask_source import open_dask
 from dxjoin.io.frames.frame_source import open_frame
@@ -26,11 +26,12 @@ def open_source(
     name: str | None = None,
     types: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    version: Any = None,
     **csv_options: Any,
 ) -> Source:
     """A path, folder, glob, URL, list of those, or frame as a source. A frame's name is empty."""
     overrides = schemas.parse_overrides(types)
-    given = {option: value for option, value in csv_options.items() if value is not None}
+    given = {x: value for x, value in csv_options.items() if value is not None or x == "quote"}
     if format is not None and (format := str(format).lower()) not in _FORMATS:
         raise OptionError(f"There is no format {format!r}. {suggest(format, _FORMATS)}")
     if format == "tsv":
@@ -64,6 +65,11 @@ class _Opener:
             from dxjoin.io.csv.csv_source import open_csv
 
             return open_csv(self.name, files, self.overrides, self.options, self.run, refresh)
+        if format == "jsonl":
+            from dxjoin.io.json.json_source import open_json
+
+            encoding = self.options.encoding
+            return open_json(self.name, files, self.overrides, encoding, self.run, refresh)
         return ParquetSource(self.name, files, self.overrides, self.run, refresh)
 
     def _refresh(self, opened: tuple[File, ...], source: Source) -> Source:

@@ -14,7 +14,8 @@ import pytest
 from reading import load, read, scan, write, write_frames
 
 from dxjoin.errors import OptionError, OutputError
-from dxjoin.io import CsvSink, ParquetSink, staging
+from dxjoin.io import CsvSink, ParquetSink
+from dxjoin.io.output import staging
 from dxjoin.io.parquet import parquet_sink
 
 TABLE = pa.table(

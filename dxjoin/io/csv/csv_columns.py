@@ -9,7 +9,7 @@ import pyarrow as pa
 from dxjoin import types
 from dxjoin.errors import InputError
 from dxjoin.io import schemas
-from dxjoin.io.csv.csv_dialect import CsvOptions
+from dxjoin.io.csv.csv_options import CsvOptions
 from dxjoin.io.csv.csv_values import MISSING, Reading, may_spell, readings
 
 _PROBED_ROWS = 16
@@ -113,9 +113,9 @@ class Typing:
                     return values
             return found.parse(self._cleaned(text))
         values = self._cleaned(text)
-        if found and not types.is_decimal(field.type):
+        if found and not any(map(types.is_decimal, (field.type, found.type))):
             values = found.parse(values)
-        elif found and found.option:  # Straight from the digits: a double would round them.
+        elif found and found.option:  # Straight from the digits, so that they are rounded once.
             values = values.str.replace_all(f"[^-+0-9eE{found.option[-2]}]", "").str.replace(
                 ",", "."
             )

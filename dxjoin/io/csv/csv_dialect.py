@@ -1,99 +1,44 @@
 """How a delimited file is laid out: its separator, title rows and header."""
 
-import codecs
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from dxjoin.errors import InputError, OptionError, suggest
+from dxjoin.errors import InputError, OptionError
+from dxjoin.io.csv.csv_options import CsvOptions
+from dxjoin.io.csv.csv_quoting import Quoting
 from dxjoin.io.csv.csv_values import MISSING, looks_typed
 
 _SEPARATORS = ("\t", ";", ",", "|")
-_SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
 _SNIFFED_ROWS = 200
 _MOST_TITLE_ROWS = 30
-LINE_END = re.compile(r"\r\n|\r|\n")
-
-
-@dataclass(frozen=True)
-class CsvOptions:
-    """What the user says about the files. Whatever is None is worked out from them."""
-
-    separator: str | None = None
-    header: bool | None = None
-    names: tuple[str, ...] | None = None
-    null_values: tuple[str, ...] | None = None
-    encoding: str = "utf-8"
-    skip_rows: int | None = None
-    decimal: str | None = None
-    date_format: str | None = None
-
-    @classmethod
-    def checked(cls, given: Mapping[str, Any]) -> "CsvOptions":
-        known = [field.name for field in fields(cls)]
-        values = {option: value for option, value in given.items() if value is not None}
-        for option, value in values.items():
-            if option not in known:
-                hint = suggest(option, [*known, "format", "name", "types", "storage_options"])
-                raise OptionError(f"There is no scan option {option!r}. {hint}")
-            try:
-                values[option] = _checked(option, value)
-            except OptionError:
-                raise
-            except (ValueError, LookupError, TypeError) as error:
-                raise OptionError(f"{option}={value!r} is not valid: {error}.") from None
-        return cls(**values)
-
-
-def _checked(option: str, value: Any) -> Any:
-    match option:
-        case "separator":
-            return checked_separator(value)
-        case "names" | "null_values":
-            texts = (value,) if isinstance(value, str) else tuple(map(str, value))
-            if option == "names" and len(set(texts)) < len(texts):
-                raise ValueError("a name is given twice")
-            return texts
-        case "encoding":
-            return codecs.lookup(value).name
-        case "header" if not isinstance(value, bool):
-            raise ValueError("give True or False")
-        case "skip_rows" if not isinstance(value, int) or value < 0:
-            raise ValueError("give the number of lines above the table")
-        case "decimal" if value not in (".", ","):
-            raise ValueError("give '.' or ','")
-        case "date_format" if "%" not in value:
-            raise ValueError("give a format such as '%d/%m/%Y'")
-    return value
-
-
-def checked_separator(value: Any) -> str:
-    value = _SEPARATOR_NAMES.get(value, value)
-    if not isinstance(value, str) or len(value.encode()) != 1 or value in '"\r\n':
-        raise OptionError(f"separator={value!r} is not valid: give one character, such as ';'.")
-    return value
 
 
 @dataclass(frozen=True)
 class Dialect:
-    separator: str
-    spaced: bool
-    """Whether a space follows every separator, and so is no part of the values."""
+    quoting: Quoting
     names: tuple[str, ...]
     """One for each field of a row. A field that the header leaves unnamed has an empty one."""
     has_header: bool
     skipped_lines: int
     """The lines before the data: titles and the header."""
+    checked_lines: tuple[range, ...]
+    """Those of them whose quotes matter: the header, and titles that take several lines."""
+
+    @property
+    def separator(self) -> str:
+        return self.quoting.separator
 
 
 @dataclass(frozen=True)
 class _Row:
     cells: list[str]
+    start: int
+    """The number of lines before it."""
     end: int
     """The number of its last line."""
 
@@ -109,8 +54,8 @@ def sniff(head: str, url: str, options: CsvOptions, header: bool | None) -> Dial
     if options.skip_rows is None and (told := re.fullmatch(r'"?sep=(.)"?\s*', "".join(lines[:1]))):
         skipped, separator = 1, separator or told[1]
     lines = lines[skipped:]
-    separator = separator or _separator(lines, url)
-    rows = _rows(lines, separator)
+    separator = separator or _separator(lines, url, options)
+    rows = every = _rows(lines, separator, options)
     if options.skip_rows is None and header is not False:
         rows = rows[_title_rows(rows) :]
     rows = [row for row in rows if row.filled or (header is False and len(row.cells) > 1)]
@@ -130,29 +75,42 @@ def sniff(head: str, url: str, options: CsvOptions, header: bool | None) -> Dial
             f"names has {len(options.names)} names, but {url} has {len(first.cells)} columns."
         )
     names = options.names or tuple(cell.strip() if header else "" for cell in first.cells)
-    unquoted = re.sub(r'"[^"]*"', " ", "".join(lines[first.end - 1 : rows[-1].end]))
+    unquoted = "".join(lines[first.end - 1 : rows[-1].end])
+    if quote := re.escape(options.quote or ""):
+        unquoted = re.sub(f"{quote}[^{quote}]*{quote}", " ", unquoted)
     spaced = (
         separator not in " \t"
         and f"{separator} " in lines[first.end - 1]
         and not re.search(re.escape(separator) + r"[^ \r\n]", unquoted)
     )
-    first_line = first.end - sum(len(LINE_END.findall(cell)) for cell in first.cells)
-    return Dialect(
-        separator, spaced, names, header, skipped + (first.end if header else first_line - 1)
+    above = first.end if header else first.start
+    checked = tuple(
+        range(skipped + row.start, skipped + row.end)
+        for row in every
+        if row.end <= above and (row is first or row.end > row.start + 1)
     )
+    quoting = Quoting(separator, spaced, options.quote, options.escape)
+    return Dialect(quoting, names, header, skipped + above, checked)
 
 
-def _rows(lines: Sequence[str], separator: str) -> list[_Row]:
+def _rows(lines: Sequence[str], separator: str, options: CsvOptions) -> list[_Row]:
     # The csv module refuses long fields, and only their ends matter here.
     short = (
-        re.sub(r'[^",;|\t\r\n]{4096,}', "long", line) if len(line) > 4096 else line
+        re.sub(r"""[^"'\\,;|\t\r\n]{4096,}""", "long", line) if len(line) > 4096 else line
         for line in lines
     )
-    reader = csv.reader(short, delimiter=separator, skipinitialspace=separator not in " \t")
+    reader = csv.reader(
+        short,
+        delimiter=separator,
+        skipinitialspace=separator not in " \t",
+        quotechar=options.quote,
+        escapechar=options.escape,
+        quoting=csv.QUOTE_MINIMAL if options.quote else csv.QUOTE_NONE,
+    )
     rows: list[_Row] = []
     try:
         for cells in reader:
-            rows.append(_Row(cells, reader.line_num))
+            rows.append(_Row(cells, rows[-1].end if rows else 0, reader.line_num))
             if len(rows) == _SNIFFED_ROWS:
                 break
     except csv.Error:
@@ -166,12 +124,12 @@ def _usual_width(rows: Sequence[_Row]) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 1))
 
 
-def _separator(lines: Sequence[str], url: str) -> str:
+def _separator(lines: Sequence[str], url: str, options: CsvOptions) -> str:
     """The one that divides the most rows alike, and the header too."""
     usual = "\t" if re.search(r"\.(tsv|tab)\b[^/]*$", url, re.I) else ","
 
     def merit(separator: str) -> tuple[bool, int, bool, bool]:
-        divided = _rows(lines, separator)
+        divided = _rows(lines, separator, options)
         rows = [row for row in divided if row.filled]
         count, width = _usual_width(rows)
         top = len(rows[0].cells) if rows else 1
@@ -180,7 +138,11 @@ def _separator(lines: Sequence[str], url: str) -> str:
         divides = width > 1 and (top > 1 or separator == "\t" or _title_rows(divided) > 0)
         return divides, count if divides else 0, top == width > 1, separator == usual == "\t"
 
-    merits = {separator: merit(separator) for separator in _SEPARATORS}
+    merits = {
+        separator: merit(separator)
+        for separator in _SEPARATORS
+        if separator not in (options.quote, options.escape)
+    }
     best = max(merits, key=merits.__getitem__)
     return best if merits[best][0] else usual
 

@@ -16,16 +16,19 @@ from dxjoin.errors import InputError
 from dxjoin.io import hive, partition, schemas, spans
 from dxjoin.io.csv import csv_text
 from dxjoin.io.csv.csv_columns import Evidence, Typing, combine, disputed, type_of
-from dxjoin.io.csv.csv_dialect import CsvOptions
+from dxjoin.io.csv.csv_options import CsvOptions
 from dxjoin.io.csv.csv_parsed import ParsedBlocks
-from dxjoin.io.csv.csv_split import CsvPart, CsvSource, Parsing
-from dxjoin.io.csv.csv_text import Block, TextFile
+from dxjoin.io.csv.csv_parts import CsvParsing, CsvPart
+from dxjoin.io.csv.csv_text import TextFile
+from dxjoin.io.csv.csv_values import AS_WRITTEN
 from dxjoin.io.files import File
 from dxjoin.io.frames.frame_source import FrameSource
 from dxjoin.io.source import Source, TaskMap
+from dxjoin.io.text import GUESSED
+from dxjoin.io.text.block_source import BlockSource, survey
+from dxjoin.io.text.streams import Block
 from dxjoin.options import Options
 
-_BLOCKS_PER_TASK = 4
 _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.I)
 
 
@@ -40,7 +43,7 @@ def open_csv(
     parts = _parts(files, options, run)
     paths = [file.url for file in files]
     names = list(dict.fromkeys(name for part in parts for name in part.columns))
-    folders = hive.columns([part.text.file for part in parts], names, overrides)
+    folders = hive.columns([part.file for part in parts], names, overrides)
     folders = {key: values for key, values in folders.items() if key not in names}
     overrides = schemas.resolve(overrides, [*names, *folders])
     typing = Typing(options, parts[0].text.dialect.separator)
@@ -48,12 +51,12 @@ def open_csv(
 
     held = sum(block.size for part in parts for block in part.blocks) <= thresholds.HELD_CSV_BYTES
     if held:
-        survey = _hold(parts, names, inferred, typing)
+        seen = _hold(parts, names, inferred, typing)
     else:
         kept = ParsedBlocks(Options.resolve().scratch_directory)
-        survey = _survey(parts, partial(_weigh, typing, names, kept), inferred, run)
-    chosen = typing.choose(survey.evidence, partial(_place, parts))
-    found = {x: type_of(survey.evidence[x], chosen[x]) for x in inferred}
+        seen = _survey(parts, partial(_weigh, typing, names, kept), inferred, run)
+    chosen = typing.choose(seen.evidence, partial(_place, parts))
+    found = {x: type_of(seen.evidence[x], chosen[x]) for x in inferred}
     found |= {key: values.type for key, values in folders.items()} | dict(overrides)
     # A separator at the end of every line makes a column with no name and no values.
     named = {
@@ -61,30 +64,35 @@ def open_csv(
     }
     while len(names) > 1 and named and names[-1] not in named and found[names[-1]] == pa.null():
         names.pop()
-    schema = pa.schema((name, found[name]) for name in [*names, *folders])
     readings = {name: reading.name for name, reading in chosen.items() if reading}
+    codes = {x for x, reading in readings.items() if reading in AS_WRITTEN}
+    codes |= {key for key, values in folders.items() if values.type == pa.int64()}
+    schema = pa.schema(
+        pa.field(x, found[x], metadata=GUESSED if x in codes and x not in overrides else None)
+        for x in [*names, *folders]
+    )
     parts = [
         replace(part, implied={key: pa.array([values[i]]) for key, values in folders.items()})
         for i, part in enumerate(parts)
     ]
-    if survey.text is None:
-        parsing = Parsing(typing, readings, kept)
-        return CsvSource(name, schema, paths, parts, survey.rows, survey.widths, parsing, refresh)
+    if seen.text is None:
+        parsing = CsvParsing(typing, readings, kept)
+        return BlockSource(name, schema, paths, parts, seen.rows, seen.widths, parsing, refresh)
 
     columns = {}
     for field in schema:
         if field.name in folders:
-            pairs = zip(parts, map(sum, survey.rows), strict=True)
+            pairs = zip(parts, map(sum, seen.rows), strict=True)
             pieces = [hive.repeated(part.implied[field.name], field, rows) for part, rows in pairs]
             columns[field.name] = pl.concat(pieces, rechunk=True)
         elif (
             parsed := (field.name, readings.get(field.name))
-        ) in survey.values and field.name not in overrides:
-            columns[field.name] = survey.values[parsed]
+        ) in seen.values and field.name not in overrides:
+            columns[field.name] = seen.values[parsed]
         else:
-            text = survey.text[field.name]
+            text = seen.text[field.name]
             columns[field.name] = typing.convert(text, field, readings.get(field.name), paths[0])
-    return FrameSource(name, schema, columns, survey.text.height, paths, refresh)
+    return FrameSource(name, schema, columns, seen.text.height, paths, refresh)
 
 
 def _parts(files: Sequence[File], options: CsvOptions, run: TaskMap) -> list[CsvPart]:
@@ -101,7 +109,10 @@ def _parts(files: Sequence[File], options: CsvOptions, run: TaskMap) -> list[Csv
         groups = spans.chunks(files, -(-len(files) // 64))
         found = [item for group in run("find_rows", cut, groups) for item in group]
     spelling = schemas.spellings([text.names for text, _ in found])
-    return [CsvPart(text, blocks, {spelling[x]: x for x in text.names}) for text, blocks in found]
+    return [
+        CsvPart(text.file, text.seekable, blocks, {}, text, {spelling[x]: x for x in text.names})
+        for text, blocks in found
+    ]
 
 
 def _cut(
@@ -162,24 +173,14 @@ def _hold(
 def _survey(
     parts: Sequence[CsvPart], weigh_part: Callable[..., Any], inferred: Sequence[str], run: TaskMap
 ) -> _Survey:
-    tasks = [
-        (number, replace(part, blocks=blocks))
-        for number, part in enumerate(parts)
-        for blocks in spans.chunks(part.blocks, _BLOCKS_PER_TASK if part.text.seekable else 2**62)
-    ]
-
-    def weigh(names: Sequence[str], thorough: bool) -> list[Any]:
-        return run("infer_types", partial(weigh_part, names, thorough), [x for _, x in tasks])
-
-    results = weigh(inferred, False)
+    results = survey(parts, partial(weigh_part, inferred, False), run)
     blocks = [block for result in results for block in result]
     evidence = {name: [found[name] for _, found, _ in blocks] for name in inferred}
     if again := [name for name in inferred if disputed(evidence[name])]:
-        retried = [found for result in weigh(again, True) for _, found, _ in result]
+        thorough = survey(parts, partial(weigh_part, again, True), run)
+        retried = [found for result in thorough for _, found, _ in result]
         evidence |= {name: [found[name] for found in retried] for name in again}
-    rows: list[list[int]] = [[] for _ in parts]
-    for (number, _), result in zip(tasks, results, strict=True):
-        rows[number] += [height for height, _, _ in result]
+    rows = [[height for height, _, _ in result] for result in results]
     sizes: dict[str, int] = defaultdict(int)
     for _, _, own in blocks:
         for name, size in own.items():
@@ -219,7 +220,7 @@ def _weigh(
 def _warn_of_totals(part: CsvPart, labels: pl.Series) -> None:
     if len(labels) > 1 and _TOTAL.fullmatch(labels[-1] or "") and (labels == labels[-1]).sum() == 1:
         warnings.warn(
-            f"The last row of {part.text.file.url} starts with {labels[-1]!r}. It is read as data: "
+            f"The last row of {part.file.url} starts with {labels[-1]!r}. It is read as data: "
             "filter it out if it sums the others.",
             stacklevel=2,
         )
@@ -228,5 +229,5 @@ def _warn_of_totals(part: CsvPart, labels: pl.Series) -> None:
 def _place(parts: Sequence[CsvPart], value: str) -> str:
     for part in parts:
         if line := part.text.line_of(value):
-            return f"Line {line} of {part.text.file.url}"
-    return parts[0].text.file.url
+            return f"Line {line} of {part.file.url}"
+    return parts[0].file.url

@@ -1,38 +1,32 @@
 """Cuts a delimited file into blocks of whole rows, and parses a block into columns of text."""
 
-import codecs
 import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, Any
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
-from fsspec.compression import compr
 
 from dxjoin.errors import InputError
-from dxjoin.io.csv.csv_dialect import CsvOptions, Dialect, sniff
-from dxjoin.io.files import COMPRESSED_SUFFIX, File
+from dxjoin.io.csv.csv_dialect import Dialect, sniff
+from dxjoin.io.csv.csv_options import CsvOptions
+from dxjoin.io.csv.csv_quoting import matched
+from dxjoin.io.csv.other_formats import refuse_other_formats
+from dxjoin.io.files import File, explained
+from dxjoin.io.text import streams
+from dxjoin.io.text.streams import Block, decoded, lines, open_text
 
 BLOCK_BYTES = 4 * 2**20
 _HEAD_BYTES = 2**16
-_LONGEST_ROW = 2**28
-_QUOTED = rb'(?>(?:"[^"]*")+)(?!")'
-
-
-@dataclass(frozen=True)
-class Block:
-    """Whole rows, at this offset of the file's text once it is unpacked and in UTF-8."""
-
-    offset: int
-    size: int
-    line: int
-    last: bool
+_QUOTE_OPTIONS = (
+    "If quotes are plain text in this file, pass quote=None. If a backslash escapes them, pass "
+    "escape='\\\\'."
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +37,7 @@ class TextFile:
 
     @property
     def seekable(self) -> bool:
-        return self.encoding == "utf-8" and not COMPRESSED_SUFFIX.search(self.file.path)
+        return streams.is_seekable(self.file, self.encoding)
 
     @cached_property
     def names(self) -> list[str]:
@@ -59,63 +53,58 @@ class TextFile:
     def cut(self) -> list[Block]:
         """Reads the file through. A line break inside quotes does not end a block."""
         blocks: list[Block] = []
-        with _open(self.file, self.encoding) as stream:
+        with open_text(self.file, self.encoding, "CSV") as stream:
             held = stream.read(_HEAD_BYTES + BLOCK_BYTES)
-            skipped = (
-                rb"(?:\xef\xbb\xbf)?(?:[^\r\n]*+(?:\r\n?|\n|\Z)){%d}" % self.dialect.skipped_lines
-            )
-            offset = _matched(skipped, held)
+            for row in self.dialect.checked_lines:
+                start, stop = _after(row.start, held), _after(row.stop, held)
+                self._whole_rows(held[start:stop], row.start + 1, last=True)
+            offset = _after(self.dialect.skipped_lines, held)
             held, line = held[offset:], self.dialect.skipped_lines + 1
+            held = held or stream.read(BLOCK_BYTES)
             while held:
                 more = stream.read(max(BLOCK_BYTES, len(held) - BLOCK_BYTES))
-                size = self._whole_rows(held if more else held + b"\n")
-                if (not more and size <= len(held)) or len(held) > _LONGEST_ROW:
-                    raise InputError(
-                        f"Line {line + _lines(held[:size])} of {self.file.url} opens a quote that "
-                        "never closes. Close it, or see whether the file was cut short."
-                    )
-                if size := min(size, len(held)):
+                if size := self._whole_rows(held, line, last=not more):
                     blocks.append(Block(offset, size, line, not more))
-                    offset, line = offset + size, line + _lines(held[:size])
+                    offset, line = offset + size, line + lines(held[:size])
                 held = held[size:] + more
         return blocks
 
-    def _whole_rows(self, data: bytes) -> int:
-        if b'"' not in data:
-            return (data.rfind(b"\n") + 1) or (data.rfind(b"\r") + 1)
-        # A quote opens a field only at its start. Elsewhere, as in 5" pipe, it is text.
-        starts = re.escape(self.dialect.separator.encode()) + (b" " if self.dialect.spaced else b"")
-        quote = rb'(?<![^%b\r\n])%b|(?<=[^%b\r\n])"' % (starts, _QUOTED, starts)
-        return _matched(rb'(?>(?>(?:[^"\r\n]+|%b)*)[\r\n]+)*' % quote, data)
+    def _whole_rows(self, data: bytes, line: int, last: bool) -> int:
+        """The length of the rows that end in the data. They must be well formed."""
+        quoting = self.dialect.quoting
+        size = quoting.whole_rows(data + b"\n" if last else data)
+        if size > len(data):
+            return len(data)
+        if broken := quoting.broken_field(data[size:]):
+            start, field = broken
+            shown = field.decode(errors="replace")
+            shown = shown if len(shown) <= 60 else f"{shown[:30]}...{shown[-20:]}"
+            raise InputError(
+                f"Line {line + lines(data[: size + start])} of {self.file.url} has a quoted field "
+                f"that goes on after its closing quote: {shown!r}. {_QUOTE_OPTIONS}"
+            )
+        if last or len(data) - size > streams.LONGEST_ROW:
+            raise InputError(
+                f"Line {line + lines(data[:size])} of {self.file.url} opens a quote that never "
+                f"closes. See whether the file was cut short. {_QUOTE_OPTIONS}"
+            )
+        return size
 
     def read(self, blocks: Sequence[Block], names: Sequence[str]) -> Iterator[pl.DataFrame]:
         """These columns of each block, as text. The blocks are in the file's order."""
-        with _open(self.file, self.encoding) as stream:
-            position = 0
-            for block in blocks:
-                if self.seekable:
-                    position = stream.seek(block.offset)
-                while position < block.offset:
-                    position += (
-                        len(stream.read(min(block.offset - position, BLOCK_BYTES))) or block.offset
-                    )
-                frame = self._parse(stream.read(block.size), block, names)
-                position += block.size
-                self.file.check()
-                yield frame
+        texts = streams.read_blocks(self.file, self.encoding, "CSV", blocks)
+        for data, block in zip(texts, blocks, strict=True):
+            with explained(InputError, f"Cannot read {self.file.url} as CSV"):
+                frame = self._parse(data, block, names)
+            yield frame
 
     def _parse(self, data: bytes, block: Block, names: Sequence[str]) -> pl.DataFrame:
-        separator = self.dialect.separator.encode()
-        if block.last:  # Spreadsheets leave rows of bare separators below a table.
-            filled = len(data.rstrip(separator + b" \t\r\n"))
-            data = data[: filled + _matched(rb"[^\r\n]*+", data[filled:])] if filled else b""
-        if self.dialect.spaced:
-            spaces = rb"((?<![^%b \r\n])%b)|(%b) +" % (
-                re.escape(separator),
-                _QUOTED,
-                re.escape(separator),
-            )
-            data = re.sub(spaces, rb"\1\2", data)
+        quoting = self.dialect.quoting
+        # Spreadsheets leave lines of bare separators below a table. See `csv_printing.chunks`.
+        if block.last and data.endswith((b"\n", b"\r")):
+            filled = len(data.rstrip(quoting.separator.encode() + b" \t\r\n"))
+            data = data[: filled + matched(rb"[^\r\n]*+", data[filled:])] if filled else b""
+        data = quoting.for_parser(data, len(self.names))
         ragged = []
 
         def on_ragged(row: Any) -> str:
@@ -126,7 +115,7 @@ class TextFile:
 
         names = list(names) or self.names[:1]
         if not data.isascii():
-            _decoded(data, self.file, block.line)
+            decoded(data, self.file, block.line)
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data or b"\n"),
@@ -135,6 +124,8 @@ class TextFile:
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=self.dialect.separator,
+                    quote_char=quoting.quote or False,
+                    escape_char=quoting.escape or False,
                     newlines_in_values=True,
                     invalid_row_handler=on_ragged,
                 ),
@@ -153,17 +144,16 @@ class TextFile:
             row = ragged[0]
             found = re.search(rb"(?<![^\r\n])%b(?![^\r\n])" % re.escape(row.text.encode()), data)
             raise InputError(
-                f"Line {block.line + _lines(data[: found.start() if found else 0])} of "
+                f"Line {block.line + lines(data[: found.start() if found else 0])} of "
                 f"{self.file.url} has {row.actual_columns} fields, not {row.expected_columns}: "
-                f"{row.text[:60]!r}. Mend the row, or set separator or skip_rows."
+                f"{row.text[:60]!r}. Mend the row, or set separator, skip_rows, quote or escape."
             ) from None
         return pl.DataFrame({name: pl.Series(table[name]) for name in names})
 
     def line_of(self, value: str) -> int | None:
         """The first line that has a field with this value, for an error message."""
-        with _open(self.file, self.encoding) as stream:
-            lines = io.TextIOWrapper(stream, "utf-8", newline="")
-            for number, line in enumerate(lines, 1):
+        with open_text(self.file, self.encoding, "CSV") as stream:
+            for number, line in enumerate(io.TextIOWrapper(stream, "utf-8", newline=""), 1):
                 if value in line:
                     cells = next(csv.reader([line], delimiter=self.dialect.separator))
                     if value in (cell.strip(' "') for cell in cells):
@@ -173,58 +163,19 @@ class TextFile:
 
 def inspect(file: File, options: CsvOptions, header: bool | None) -> TextFile | None:
     """The file with its dialect, or None if it has no rows."""
-    with _open(file, options.encoding) as stream:
+    with open_text(file, options.encoding, "CSV") as stream:
         head = stream.read(_HEAD_BYTES)
         wanted = (options.skip_rows or 0) + 8
-        while (
-            _lines(head) < wanted and len(head) < BLOCK_BYTES and (more := stream.read(len(head)))
-        ):
+        while lines(head) < wanted and len(head) < BLOCK_BYTES and (more := stream.read(len(head))):
             head += more
         if stream.read(1):
             head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
-    dialect = sniff(_decoded(head, file, 1).removeprefix("\ufeff"), file.url, options, header)
+    if options.separator is None:
+        refuse_other_formats(head, file.url)
+    dialect = sniff(decoded(head, file, 1).removeprefix("\ufeff"), file.url, options, header)
     return TextFile(file, options.encoding, dialect) if dialect else None
 
 
-@contextmanager
-def _open(file: File, encoding: str) -> Iterator[IO[bytes]]:
-    with file.reading("CSV"), ExitStack() as stack:
-        stream = stack.enter_context(file.open())
-        if packed := COMPRESSED_SUFFIX.search(file.path.lower()):
-            unpack = _zip_member if packed[1] == "zip" else compr[packed[1].replace("gz", "gzip")]
-            stream = stack.enter_context(unpack(stream, mode="rb"))
-        if encoding != "utf-8":
-            stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
-        yield stream
-
-
-def _zip_member(stream: IO[bytes], mode: str) -> IO[bytes]:
-    import zipfile
-
-    archive = zipfile.ZipFile(stream)
-    names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
-    if len(names) != 1:
-        raise ValueError(
-            f"it holds {len(names)} files, not one. Unpack it, and scan those you want"
-        )
-    return archive.open(names[0])
-
-
-def _decoded(data: bytes, file: File, line: int) -> str:
-    try:
-        return codecs.utf_8_decode(data)[0]
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"Line {line + _lines(data[: error.start])} of {file.url} is not UTF-8 text. "
-            "If it is a CSV file, name its encoding, as in encoding='cp1252'."
-        ) from None
-
-
-def _lines(data: bytes) -> int:
-    return data.count(b"\n") or data.count(b"\r")
-
-
-def _matched(pattern: bytes, data: bytes) -> int:
-    """The length of the pattern's match at the start of the data."""
-    match = re.match(pattern, data)
-    return match.end() if match else 0
+def _after(count: int, data: bytes) -> int:
+    """The offset after this many lines, and a byte order mark."""
+    return matched(rb"(?:\xef\xbb\xbf)?(?:[^\r\n]*+(?:\r\n?|\n|\Z)){%d}" % count, data)

@@ -15,10 +15,16 @@ from dxjoin.kernels.text import Text
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>", "NaT", "\\N"})
 """Null in a column of numbers or dates. In a column of text these are text."""
 
+_WHOLES = (pa.int64(), pa.uint64(), pa.decimal128(types.MAX_DIGITS, 0))
+AS_WRITTEN = frozenset(map(str, _WHOLES))
+"""The readings whose values, cast to text, are the text that they were read from."""
+
 # No leading zero or plus, which mark codes and telephone numbers.
 _WHOLE = "-?(?:0|[1-9][0-9]*)"
 _EXPONENT = "[eE][-+]?(?:[0-2]?[0-9]?[0-9]|30[0-8])"
 _EXACT_WHOLE = "-?(?:0|[1-9][0-9]{0,14})"  # A double holds it.
+_SCALES = (2, 4, 6, 9, 12, 18, 24, 30, 36)
+_MEASURED = "^[-+]?(?:[0-9]{0,12}[.][0-9]*|[0-9](?:[.][0-9]*)?[eE].*)$"
 _DAY, _YEAR, _MONTH_NAME = "[0-9]{1,2}", "[0-9]{4}", "[A-Za-z]{3,9}"
 _DATES = {
     "%Y-%m-%d": f"{_YEAR}-{_DAY}-{_DAY}",
@@ -47,6 +53,8 @@ class Reading:
     parse: Callable[[pl.Series], pl.Series]
     option: str = ""
     """The scan option that chooses it, where another reading gives the same text another value."""
+    keeps: Callable[[pl.Series, pl.Series], bool] | None = None
+    """Whether the values still say what the text did, if they may not."""
 
     def read(self, text: pl.Series) -> pl.Series | None:
         """The values, or None unless all of them are spelled in this way."""
@@ -55,15 +63,16 @@ class Reading:
         if not (plain or text.str.contains(f"^(?:{self.pattern})$").all()):
             return None
         values = self.parse(text)
-        return values if values.null_count() == text.null_count() else None
+        if values.null_count() > text.null_count() or (self.keeps and not self.keeps(text, values)):
+            return None
+        return values
 
 
 @cache
 def readings(decimal: str | None = None, date_format: str | None = None) -> dict[str, Reading]:
     """Every reading that the options allow. The first that fits a whole column is the one used."""
-    wholes = (pa.int64(), pa.uint64(), pa.decimal128(types.MAX_DIGITS, 0))
     spellings = [] if date_format is None else [_in_format(date_format)]
-    spellings += [Reading(str(type), type, _WHOLE, partial(_cast, type)) for type in wholes]
+    spellings += [Reading(str(type), type, _WHOLE, partial(_cast, type)) for type in _WHOLES]
     for point, groups in ((".", ","), (",", ".")):
         if decimal in (None, point):
             spellings += _numbers(point, groups)
@@ -83,7 +92,8 @@ def _numbers(point: str, group: str) -> Iterator[Reading]:
     marks = f"[{group}'\u00a0\u202f]"
     grouped = f"-?[1-9][0-9]{{0,2}}(?:{marks}[0-9]{{3}}){{1,4}}"
     double, whole = pa.float64(), pa.int64()
-    yield Reading(f"double{point}", double, plain, partial(_number, double, None, point), option)
+    parse, keeps = partial(_number, double, None, point), partial(_keeps_digits, marks, point)
+    yield Reading(f"double{point}", double, plain, parse, option, keeps)
     if point == ".":  # With points, 192.168.100.200 would be a number.
         pattern = f"{_EXACT_WHOLE}|{grouped}"
         yield Reading(
@@ -92,9 +102,45 @@ def _numbers(point: str, group: str) -> Iterator[Reading]:
     else:
         plain += f"|-?[1-9][0-9]{{0,2}}{marks}[0-9]{{3}}"
     pattern = f"{plain}|{grouped}(?:[{point}][0-9]+){'?' if point == '.' else ''}"
-    yield Reading(
-        f"grouped{point}", double, pattern, partial(_number, double, marks, point), option
+    parse = partial(_number, double, marks, point)
+    yield Reading(f"grouped{point}", double, pattern, parse, option, keeps)
+    # For what a double would round.
+    zeros = f"[{point}]0*$"
+    for type in (whole, pa.decimal128(types.MAX_DIGITS, 0)):
+        parse = partial(_number, type, zeros, point)
+        yield Reading(f"{type}{point}0", type, f"{_WHOLE}(?:[{point}]0*)?", parse, option)
+    for scale in _SCALES:
+        type = pa.decimal128(types.MAX_DIGITS, scale)
+        pattern = f"{_EXACT_WHOLE}|{_WHOLE}[{point}][0-9]{{0,{scale}}}"
+        yield Reading(f"{type}{point}", type, pattern, partial(_number, type, None, point), option)
+
+
+def _keeps_digits(marks: str, point: str, text: pl.Series, values: pl.Series) -> bool:
+    """Whether each number is a measurement, or is how its double prints to that many digits.
+
+    Ids and amounts of more digits than that would be rounded together.
+    """
+    long = text.str.len_bytes() > 16
+    if not long.any():
+        return True
+    number = pl.col("text")
+    digits = number.str.replace("[eE].*", "").str.replace_all("[^0-9]", "").str.strip_chars("0")
+    count = digits.str.len_bytes()
+    doubtful = (
+        pl.DataFrame({"text": text, "value": values})
+        .filter(long)
+        .with_columns(number.str.replace_all(marks, "").str.replace(point, ".", literal=True))
+        .filter((count > 17) | ((count > 15) & ~number.str.contains(_MEASURED)))
+        .select(digits, "value")
     )
+    return all(
+        own in (_digits(f"{value:.{len(own) - 1}e}"), _digits(repr(value)))
+        for own, value in doubtful.iter_rows()
+    )
+
+
+def _digits(number: str) -> str:
+    return number.partition("e")[0].replace(".", "").strip("-0")
 
 
 def _dates(format: str, date: str) -> Iterator[Reading]:

@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, groupby, islice
 from typing import IO, Any
 
@@ -13,13 +14,15 @@ import pyarrow as pa
 from dxjoin import thresholds, types
 from dxjoin.errors import OptionError, OutputError, suggest
 from dxjoin.io import hive
-from dxjoin.io.files import PARQUET_SUFFIX
+from dxjoin.io.files import PARQUET_SUFFIX, File
+from dxjoin.io.output.destination import Destination, mode_of
+from dxjoin.io.output.staging import Staging, staged_files
 from dxjoin.io.parquet.append import Appender
 from dxjoin.io.parquet.encoding import BATCH_BYTES, COMPRESSIONS, Encoder, serialized
+from dxjoin.io.parquet.existing import Existing, write_fitted
 from dxjoin.io.parquet.framing import FramedFile
 from dxjoin.io.parquet.pages.writer import PageWriter
 from dxjoin.io.source import Writer, Written
-from dxjoin.io.staging import Destination, Staging, staged_files
 from dxjoin.kernels.frames import rebatch
 from dxjoin.kernels.rows import Rows
 
@@ -31,7 +34,8 @@ class ParquetSink:
         schema: pa.Schema,
         *,
         inputs: Iterable[str] = (),
-        overwrite: bool = False,
+        overwrite: bool | str = False,
+        append: bool = False,
         partition_by: str | Sequence[str] | None = None,
         compression: str | None = "snappy",
         storage_options: Mapping[str, Any] | None = None,
@@ -42,36 +46,76 @@ class ParquetSink:
         if len(set(schema.names)) < len(schema):
             name = next(name for name in schema.names if schema.names.count(name) > 1)
             raise OutputError(f"Parquet cannot hold two columns named {name!r}. Rename one.")
-        self._keys = _key_positions(schema, partition_by)
-        self._destination = Destination(path, inputs, overwrite, storage_options)
-        self._one_file = bool(
-            PARQUET_SUFFIX.search(self._destination.url)
-            and not self._keys
-            and not os.fspath(path).endswith("/")
-        )
-        self._whole = self._encoder = Encoder(schema, codec)
-        if self._keys:
-            keys = pa.schema(schema.field(position) for position in self._keys)
-            rest = pa.schema(field for i, field in enumerate(schema) if i not in self._keys)
-            self._encoder = Encoder(rest, codec, {hive.TYPES_KEY: serialized(keys)})
+        self._given = self._schema = schema
+        self._codec, self._keys = codec, _key_positions(schema, partition_by)
+        mode = mode_of(overwrite, append)
+        if mode == "partitions" and not self._keys:
+            raise OptionError("overwrite='partitions' needs partition_by (--partition-by).")
+        one_file = bool(PARQUET_SUFFIX.search(os.fspath(path)) and not self._keys)
+        if append and one_file:
+            if not os.path.isdir(path):
+                raise OptionError(
+                    "A Parquet file cannot be added to. Write a folder: end the path with a /."
+                )
+            one_file = False
+        self._destination = Destination(path, inputs, mode, one_file, storage_options)
+        self._seen: tuple[Mapping[str, File], Existing] | None = None
 
     def begin(self) -> Writer:
-        keys = {position: self._whole.schema.field(position) for position in self._keys}
-        return _PartWriter(self._destination.begin(), self._encoder, keys)
+        stage = self._destination.begin()
+        columns = list(enumerate(self._given))
+        if self._destination.adds:
+            with stage.writing(), self._destination.alone():
+                columns = self._existing().fitted(self._given, self._key_names)
+            moved = {position: new for new, (position, _) in enumerate(columns)}
+            self._keys = [moved[position] for position in self._keys]
+            self._schema = pa.schema(field for _, field in columns)
+        keys = {position: self._schema.field(position) for position in self._keys}
+        rest = pa.schema(field for i, field in enumerate(self._schema) if i not in keys)
+        metadata = {hive.TYPES_KEY: serialized(pa.schema(keys.values()))} if keys else {}
+        writer = _PartWriter(stage, Encoder(rest, self._codec, metadata), keys)
+        if self._schema == self._given:
+            return writer
+        return partial(write_fitted, writer, self._given, columns)
 
     def commit(self, written: Sequence[Written]) -> None:
         destination, stage = self._destination, self._destination.stage
         with destination.committing():
-            files = staged_files(written) or [("", _write_file(stage, [self._whole.empty()])[0])]
-            if not self._one_file:
-                destination.publish_folder(files, ".parquet")
-            elif len(files) == 1:
-                destination.publish_file(files[0][1])
-            else:
-                destination.publish_file(_write_file(stage, stage.drain(x for _, x in files))[0])
+            files = staged_files(written)
+            if not files:
+                files = [("", _write_file(stage, [Encoder(self._schema, self._codec).empty()])[0])]
+            if destination.one_file and len(files) > 1:
+                files = [("", _write_file(stage, stage.drain(x for _, x in files))[0])]
+            with destination.alone():
+                if destination.one_file:
+                    destination.publish_file(files[0][1])
+                elif not (destination.adds and (existing := self._existing()).files):
+                    destination.publish_folder(files, ".parquet")
+                elif any(part.files for part in written):
+                    self._add(files, existing)
 
     def abort(self) -> None:
         self._destination.abort()
+
+    @property
+    def _key_names(self) -> list[str]:
+        return [self._schema.names[position] for position in self._keys]
+
+    def _existing(self) -> Existing:
+        held = self._destination.existing()
+        if self._seen is None or self._seen[0] != held:
+            self._seen = held, Existing.read(self._destination.url, held)
+        return self._seen[1]
+
+    def _add(self, files: Sequence[tuple[str, str]], existing: Existing) -> None:
+        existing.fitted(self._schema, self._key_names)  # Another writer may have come first.
+        partitions = existing.partitions([self._schema.field(i) for i in self._keys])
+        replaced = existing.placeholders
+        if self._destination.mode == "partitions":
+            replaced += [x for folder in dict(files) for x in partitions.get(folder, ())]
+        spelled = {folder: posixpath.dirname(own[0]) for folder, own in partitions.items()}
+        files = [(spelled.get(folder, folder), name) for folder, name in files]
+        self._destination.publish_folder(files, ".parquet", replaced)
 
 
 @dataclass(frozen=True)

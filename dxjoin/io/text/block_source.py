@@ -1,85 +1,68 @@
-"""CSV files too large to hold in memory: each read takes the blocks that it needs."""
+"""Text files too large to hold in memory: each read parses the blocks that it needs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
+from typing import Any, Protocol, TypeVar
 
 import polars as pl
 import pyarrow as pa
 
 from dxjoin.io import hive, partition, spans
-from dxjoin.io.csv.csv_columns import Typing
-from dxjoin.io.csv.csv_parsed import ParsedBlocks, Place
-from dxjoin.io.csv.csv_text import Block, TextFile
-from dxjoin.io.source import Selection, Source, Split
+from dxjoin.io.files import File
+from dxjoin.io.source import Selection, Source, Split, TaskMap
 from dxjoin.io.spans import Batch, Span
+from dxjoin.io.text.streams import Block
 from dxjoin.kernels.buffers import VIEW_BYTES
 from dxjoin.kernels.frames import assemble, stack
 
+T = TypeVar("T")
+
 _STREAM_SPLITS = 4  # Each split of a compressed file unpacks all that comes before its rows.
+_BLOCKS_PER_TASK = 4
 
 
 @dataclass(frozen=True)
-class CsvPart:
+class Part:
     """One file of the table, or some of its blocks."""
 
-    text: TextFile
+    file: File
+    seekable: bool
     blocks: Sequence[Block]
-    columns: Mapping[str, str]
-    """A column's name in the table -> its name in this file."""
-    implied: Mapping[str, pa.Array] = field(default_factory=dict)
+    implied: Mapping[str, pa.Array]
     """The one value of each Hive partition column."""
 
-    def place(self, block: Block) -> Place:
-        return self.text.file.path, block.offset
 
-    def read(self, blocks: Sequence[Block], names: Sequence[str]) -> Iterator[pl.DataFrame]:
-        """The table's columns as text: null where this file has no such column."""
-        own = [self.columns[name] for name in names if name in self.columns]
-        for frame in self.text.read(blocks, own):
-            columns = {
-                name: frame.get_column(self.columns[name])
-                if name in self.columns
-                else pl.Series(dtype=pl.String).clear(frame.height)
-                for name in names
-            }
-            yield assemble(columns, frame.height)
+def survey(parts: Sequence[Part], examine: Callable[[Any], list[T]], run: TaskMap) -> list[list[T]]:
+    """For each part, what `examine` finds in each of its blocks. A task takes a few."""
+    shares = [
+        (number, replace(part, blocks=blocks))
+        for number, part in enumerate(parts)
+        for blocks in spans.chunks(part.blocks, _BLOCKS_PER_TASK if part.seekable else 2**62)
+    ]
+    found: list[list[T]] = [[] for _ in parts]
+    results = run("infer_types", examine, [share for _, share in shares])
+    for (number, _), result in zip(shares, results, strict=True):
+        found[number] += result
+    return found
 
 
-@dataclass(frozen=True)
-class Parsing:
+class Parsing(Protocol):
     """How a table's blocks become values."""
 
-    typing: Typing
-    readings: Mapping[str, str]
-    kept: ParsedBlocks
-
     def frames(
-        self, part: CsvPart, blocks: Sequence[Block], schema: pa.Schema
+        self, part: Any, blocks: Sequence[Block], schema: pa.Schema
     ) -> Iterator[pl.DataFrame]:
-        """Each block's columns: as text, or as the values that `column` would make of that."""
-        wanted = {f.name: self._own_reading(f) for f in schema if f.name not in part.implied}
-        for kept, run in groupby(blocks, lambda block: self.kept.has(part.place(block), wanted)):
-            if kept and wanted:
-                yield from (self.kept.frame(part.place(block), list(wanted)) for block in run)
-            else:
-                yield from part.read(list(run), list(wanted))
+        """Each block's columns, as `column` takes them."""
 
-    def column(self, text: pl.Series, field: pa.Field, url: str) -> pl.Series:
-        if text.dtype != pl.String:
-            return text
-        return self.typing.convert(text, field, self.readings.get(field.name), url)
-
-    def _own_reading(self, field: pa.Field) -> str | None:
-        reading = self.readings.get(field.name)
-        return reading if reading and self.typing.readings[reading].type == field.type else None
+    def column(self, parsed: pl.Series, field: pa.Field, url: str) -> pl.Series: ...
 
 
 @dataclass(frozen=True)
-class CsvSplit:
+class BlockSplit:
     batches: Sequence[Batch]
-    units: Mapping[int, tuple[CsvPart, Block]]
+    units: Mapping[int, tuple[Part, Block]]
     """The file and block that each span's unit stands for."""
     schema: pa.Schema
     parsing: Parsing
@@ -98,13 +81,13 @@ class CsvSplit:
             yield partition.keep(stack(pieces), selection.predicate)
 
     def _blocks(self) -> Iterator[pl.DataFrame]:
-        for _, group in groupby(self.units.values(), lambda unit: unit[0].text.file.path):
+        for _, group in groupby(self.units.values(), lambda unit: unit[0].file.path):
             parts, blocks = zip(*group, strict=True)
             yield from self.parsing.frames(parts[0], blocks, self.schema)
 
     def _typed(self, text: pl.DataFrame, span: Span, selection: Selection) -> pl.DataFrame:
         part, columns = self.units[span.unit][0], {}
-        url = part.text.file.url
+        url = part.file.url
         for id, name in selection.columns.items():
             field = self.schema.field(name)
             if name in part.implied:
@@ -115,20 +98,21 @@ class CsvSplit:
 
 
 @dataclass(frozen=True, eq=False)
-class CsvSource:
+class BlockSource:
     name: str
     schema: pa.Schema
     paths: Sequence[str]
-    parts: Sequence[CsvPart]
+    parts: Sequence[Part]
     heights: Sequence[Sequence[int]]
     """For each file, the rows of each block."""
     widths: Mapping[str, float]
     parsing: Parsing
     refresh: Callable[[Source], Source]
     kind: str = "csv"
+    """JSON lines cost as CSV does: they are parsed on each read."""
 
     @cached_property
-    def _units(self) -> list[tuple[CsvPart, Block]]:
+    def _units(self) -> list[tuple[Part, Block]]:
         bare = [(replace(part, blocks=()), part.blocks) for part in self.parts]
         return [(part, block) for part, blocks in bare for block in blocks]
 
@@ -161,17 +145,18 @@ class CsvSource:
 
     def _splits(self, plans: Sequence[Sequence[Batch]], selection: Selection) -> list[Split]:
         schema = pa.schema(map(self.schema.field, dict.fromkeys(selection.columns.values())))
-        row_bytes = sum(part.text.file.size for part in self.parts) / max(self.rows(), 1)
+        row_bytes = sum(part.file.size for part in self.parts) / max(self.rows(), 1)
         splits: list[Split] = []
         for batches in self._fewer_for_streams(plans):
             units = {span.unit: self._units[span.unit] for batch in batches for span in batch}
             rows = sum(span.rows for batch in batches for span in batch)
             size = round(rows * row_bytes)
-            splits.append(CsvSplit(batches, units, schema, self.parsing, rows, size))
+            splits.append(BlockSplit(batches, units, schema, self.parsing, rows, size))
         return splits
 
     def _fewer_for_streams(self, plans: Sequence[Sequence[Batch]]) -> Iterator[Sequence[Batch]]:
-        for text, group in groupby(plans, lambda plan: self._units[plan[0][0].unit][0].text):
+        for _, group in groupby(plans, lambda plan: self._units[plan[0][0].unit][0].file):
             own = list(group)
-            for joined in spans.chunks(own, 1 if text.seekable else -(-len(own) // _STREAM_SPLITS)):
+            seekable = self._units[own[0][0][0].unit][0].seekable
+            for joined in spans.chunks(own, 1 if seekable else -(-len(own) // _STREAM_SPLITS)):
                 yield [batch for plan in joined for batch in plan]

@@ -1,0 +1,1 @@
+"""JSON lines: a record on each line, parsed by Arrow."""

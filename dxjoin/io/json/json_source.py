@@ -1,0 +1,121 @@
+"""A table in files of JSON lines. Opening it reads them through, to find each field's type."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from dxjoin import thresholds, types
+from dxjoin.errors import InputError
+from dxjoin.io import hive, schemas, spans
+from dxjoin.io.csv.csv_columns import combine
+from dxjoin.io.files import File
+from dxjoin.io.frames.frame_source import FrameSource
+from dxjoin.io.json import json_blocks
+from dxjoin.io.json.json_types import TYPING, Findings, as_parsed, examine
+from dxjoin.io.places import at_once
+from dxjoin.io.source import Selection, Source, TaskMap
+from dxjoin.io.text.block_source import BlockSource, Part, survey
+from dxjoin.io.text.streams import Block, is_seekable
+from dxjoin.kernels.frames import assemble, stack
+
+
+@dataclass(frozen=True)
+class JsonParsing:
+    encoding: str
+    parsed: pa.Schema
+    texts: Sequence[str]
+    """The columns that the user reads as text."""
+    readings: Mapping[str, str]
+
+    def frames(
+        self, part: Part, blocks: Sequence[Block], schema: pa.Schema
+    ) -> Iterator[pl.DataFrame]:
+        fields = [field for field in schema if field.name not in part.implied]
+        parsed = pa.schema([self.parsed.field(x.name) for x in fields] or [self.parsed.field(0)])
+        texts = [name for name in self.texts if name in parsed.names]
+        for records in json_blocks.read(part.file, self.encoding, blocks):
+            table = records.parse(parsed, False, texts)
+            columns = {x.name: self._typed(table[x.name], x, part.file.url) for x in fields}
+            yield assemble(columns, len(table))
+
+    def column(self, parsed: pl.Series, field: pa.Field, url: str) -> pl.Series:
+        return parsed
+
+    def _typed(self, values: pa.ChunkedArray, field: pa.Field, url: str) -> pl.Series:
+        if types.is_text(values.type):
+            return TYPING.convert(pl.Series(values), field, self.readings.get(field.name), url)
+        return schemas.conform(values, field, url)
+
+
+def open_json(
+    name: str,
+    files: Sequence[File],
+    overrides: schemas.Overrides,
+    encoding: str,
+    run: TaskMap,
+    refresh: Callable[[Source], Source],
+) -> Source:
+    def here(_: str, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        return at_once(files[0].fs, function, items)
+
+    small = sum(file.size for file in files) <= thresholds.HELD_CSV_BYTES
+    groups = spans.chunks(files, -(-len(files) // 64))
+    cut = (here if small else run)("find_rows", partial(_cut, encoding), groups)
+    parts = [part for group in cut for part in group if part.blocks]
+    held = sum(block.size for part in parts for block in part.blocks) <= thresholds.HELD_CSV_BYTES
+
+    texts = [column for column, type in overrides.items() if types.is_text(type)]
+    by_part = survey(parts, partial(_examine, encoding, texts), here if held else run)
+    findings = [found for own in by_part for found in own]
+    names = list(dict.fromkeys(x for found in findings for x in found.record.names))
+    if not names:
+        raise InputError(f"{files[0].url} is empty: it has no records with fields.")
+    folders = hive.columns([part.file for part in parts], names, overrides)
+    folders = {key: values for key, values in folders.items() if key not in names}
+    overrides = schemas.resolve(overrides, [*names, *folders])
+    parsed = as_parsed(findings, overrides)
+    readings = {
+        x: evidence.fits[0]
+        for x in names
+        if (evidence := combine([f.evidence[x] for f in findings if x in f.evidence])).fits
+    }
+    found = {field.name: field.type for field in parsed}
+    found |= {x: TYPING.readings[reading].type for x, reading in readings.items()}
+    found |= {key: values.type for key, values in folders.items()} | dict(overrides)
+    source = BlockSource(
+        name,
+        pa.schema(found),
+        [file.url for file in files],
+        [
+            replace(part, implied={key: values[i : i + 1] for key, values in folders.items()})
+            for i, part in enumerate(parts)
+        ],
+        [[block.rows for block in own] for own in by_part],
+        {x: max(block.widths.get(x, 0) for block in findings) for x in names},
+        JsonParsing(encoding, parsed, texts, readings),
+        refresh,
+    )
+    return _in_memory(source) if held else source
+
+
+def _cut(encoding: str, files: Sequence[File]) -> list[Part]:
+    return [Part(x, is_seekable(x, encoding), json_blocks.cut(x, encoding), {}) for x in files]
+
+
+def _examine(encoding: str, texts: Sequence[str], part: Part) -> list[Findings]:
+    return [examine(x, texts) for x in json_blocks.read(part.file, encoding, part.blocks)]
+
+
+def _in_memory(source: BlockSource) -> FrameSource:
+    ids = {f"c{position}": name for position, name in enumerate(source.schema.names)}
+    selection = Selection(ids)
+    splits = source.splits(selection, source.rows())
+    frame = stack([frame for split in splits for frame in split.read(selection)])
+    columns = {name: frame[id] for id, name in ids.items()}
+    return FrameSource(
+        source.name, source.schema, columns, frame.height, source.paths, source.refresh
+    )

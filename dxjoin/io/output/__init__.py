@@ -1,0 +1,1 @@
+"""How an output is staged, locked and published, whatever its format."""
