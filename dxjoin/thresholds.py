@@ -7,14 +7,20 @@ that a test can send a few rows down the path that millions take.
 KERNEL_ROWS = 8192
 """A batch of fewer rows is left to Polars, whose calls cost less than a kernel's."""
 
-PAGED_TABLE_ROWS = 100_000
-"""A smaller Parquet table is decoded whole by a library, and not page by page."""
+PAGED_TABLE_ROWS = 8192
+"""A smaller Parquet table is decoded by pyarrow, and not by the page reader."""
 
-PAGED_GROUP_ROWS = 4096
-"""The same, for a table whose row groups are smaller than this on average."""
+INTERPRETED_THRIFT_BYTES = 2**15
+"""A process parses this much of Parquet's metadata in Python before it loads the kernel."""
+
+SEEKING_CHUNK_BYTES = 2**20
+"""A smaller column chunk is read whole, without a look at where its pages are."""
 
 PAGED_WRITE_ROWS = 2**14
 """A smaller batch is encoded by a library, and not by the page writer."""
 
 HELD_CSV_BYTES = 32 * 2**20
 """A CSV table up to this size stays in memory once it has been scanned."""
+
+TAKEN_OVER_ROWS = 50_000
+"""Merges of fewer rows in all, with one partition for each input, are left to Dask."""

@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeVar
 
-from dxjoin.kernels.rows import Late
+from dxjoin.io.held import Held
+
+T = TypeVar("T")
 
 
 class Memo:
@@ -12,13 +14,15 @@ class Memo:
 
     def __init__(self, limit: float) -> None:
         self._room = limit
-        self._columns: dict[Hashable, Late] = {}
+        self.fetched = Held(limit / 4)
+        """What samples have downloaded."""
+        self._columns: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Memo, (0,)  # A lazy result may be computed in another process.
 
-    def column(self, key: Hashable, size: int, make: Callable[[], Late], again: bool) -> Late:
+    def column(self, key: Hashable, size: int, make: Callable[[], T], again: bool) -> T:
         """The column from an earlier read, or a new one. It is kept if it will be read `again`."""
         with self._lock:
             if key in self._columns:

@@ -1,6 +1,5 @@
 """Decides from a block's statistics whether it can hold a wanted row."""
 
-import json
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
@@ -16,8 +15,7 @@ from dxjoin.expr.tree import Call, Column, Expr, Literal, columns_of, conjunctio
 from dxjoin.io.source import KeyRanges, Selection
 from dxjoin.kernels.filters import covering_ranges
 
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_PARQUET_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _MOST_LISTED_KEYS = 1024
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
@@ -50,7 +48,7 @@ def domain(type: pa.DataType) -> str | None:
 
 def ordinal(value: pa.Scalar) -> Any:
     if types.is_timestamp(value.type):
-        return value.value * _NANOSECONDS[value.type.unit]
+        return value.value * NANOSECONDS[value.type.unit]
     if types.is_date(value.type):
         return value.cast(pa.date32()).value
     return value.as_py().encode() if types.is_text(value.type) else value.as_py()
@@ -60,33 +58,6 @@ def of_constant(value: pa.Scalar) -> Extent:
     if not value.is_valid:
         return ALL_NULL
     return Extent(ordinal(value), ordinal(value), False) if domain(value.type) else UNKNOWN
-
-
-def of_statistics(type: pa.DataType) -> Callable[[Any, int], Extent]:
-    """Gives the extent of a Parquet column chunk of this type, from its statistics and rows."""
-    timestamp = types.is_timestamp(type)
-    raw = types.is_text(type) or types.is_date(type) or pa.types.is_signed_integer(type)
-
-    def extent(statistics: Any, rows: int) -> Extent:
-        if statistics is None:
-            return UNKNOWN
-        nulls = statistics.null_count if statistics.has_null_count else None
-        if not statistics.has_min_max:
-            return ALL_NULL if nulls == rows else UNKNOWN
-        if timestamp:
-            unit = json.loads(statistics.logical_type.to_json()).get("timeUnit")
-            if unit not in _PARQUET_UNITS:
-                return UNKNOWN
-            scale = _NANOSECONDS[_PARQUET_UNITS[unit]]
-            low, high = statistics.min_raw * scale, statistics.max_raw * scale
-        elif raw:
-            low, high = statistics.min_raw, statistics.max_raw
-        else:
-            low, high = statistics.min, statistics.max
-        # This also fails for NaN, and for unsigned values that an old writer ordered as signed.
-        return Extent(low, high, nulls != 0) if low <= high else UNKNOWN
-
-    return extent
 
 
 def by_predicate(predicate: Expr | None, extents: Callable[[Column], list[Extent]]) -> Test | None:
@@ -176,7 +147,7 @@ def covering(keys: pl.Series) -> np.ndarray:
     if dtype.is_integer() or dtype.is_temporal():
         ranges = covering_ranges(keys.cast(pl.Int64).to_numpy())
         if isinstance(dtype, pl.Datetime):
-            return ranges.astype(object) * _NANOSECONDS[dtype.time_unit]
+            return ranges.astype(object) * NANOSECONDS[dtype.time_unit]
         return ranges
     keys = keys.cast(pl.Binary) if dtype == pl.String else keys
     if len(keys) > _MOST_LISTED_KEYS:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -117,6 +117,7 @@ def _widest(name: str, origins: Mapping[pa.DataType, str]) -> pa.DataType:
 
 def conform(values: Any, field: pa.Field, origin: str) -> pl.Series:
     """An Arrow array as a column of the table, or an error if a value does not fit its type."""
+    check_values(values, field, origin)
     try:
         return types.to_series(values, field.type)
     except pa.ArrowException as error:
@@ -124,3 +125,25 @@ def conform(values: Any, field: pa.Field, origin: str) -> pl.Series:
             f"Column {field.name!r} of {origin} cannot be read as {types.describe(field.type)}: "
             f"{str(error).splitlines()[0]}. Choose its type with types={{{field.name!r}: ...}}."
         ) from None
+
+
+def check_values(values: Any, field: pa.Field, origin: str) -> None:
+    """Refuses what Arrow lets a writer store, and Polars would turn into a null or a panic."""
+    if not _has(values.type, types.is_text, types.is_time) or types.is_binary(field.type):
+        return
+    try:
+        values.validate(full=True)
+    except pa.ArrowInvalid as error:
+        if "UTF8" in str(error):
+            what = f"text that is not UTF-8. Read its bytes with types={{{field.name!r}: 'blob'}}"
+        elif _has(values.type, types.is_time):
+            what = "a TIME outside 00:00:00 to 23:59:59.999999999. Leave the column out"
+        else:
+            what = f"a value that its type cannot hold: {str(error).splitlines()[0]}"
+        raise InputError(f"Column {field.name!r} of {origin} has {what}.") from None
+
+
+def _has(type: pa.DataType, *kinds: Callable[[pa.DataType], bool]) -> bool:
+    type = types.decoded(type)
+    inner = (_has(type.field(i).type, *kinds) for i in range(type.num_fields))
+    return any(kind(type) for kind in kinds) or any(inner)

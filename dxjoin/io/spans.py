@@ -4,7 +4,7 @@ import math
 import random
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple, TypeVar
 
 _OVERSHOOT = 1.25  # A block this much over the target is still cheaper to read whole.
@@ -30,8 +30,19 @@ Batch = tuple[Span, ...]
 """The spans that are read into one frame."""
 
 
-def pack(blocks: Sequence[Span], rows: int) -> list[list[Batch]]:
-    """Splits of one batch of about `rows` rows. Small blocks are joined, and large ones cut."""
+def pack(blocks: Sequence[Span], rows: int, whole: bool = False) -> list[list[Batch]]:
+    """Splits of one batch of about `rows` rows. Small blocks are joined, and large ones cut.
+
+    If blocks must stay `whole`, a large one is a split of several batches.
+    """
+    if whole:
+        splits: list[list[Batch]] = []
+        for large, run in groupby(blocks, lambda block: block.rows > rows * _OVERSHOOT):
+            if large:
+                splits += [[(span,) for span in _cut(block, rows)] for block in run]
+            else:
+                splits += pack(list(run), rows)
+        return splits
     total = sum(block.rows for block in blocks)
     if not total:
         return []
@@ -48,7 +59,9 @@ def pack(blocks: Sequence[Span], rows: int) -> list[list[Batch]]:
     return [[_merged(group)] for group in groups]
 
 
-def sample(blocks: Sequence[Span], rows: int, seed: int, cheap: bool = False) -> list[list[Batch]]:
+def sample(
+    blocks: Sequence[Span], rows: int, seed: int, cheap: bool = False, most_runs: int | None = None
+) -> list[list[Batch]]:
     """Splits whose batches are runs, one at a random place in each equal stretch of the rows."""
     starts = [0, *accumulate(block.rows for block in blocks)]
     total, rows = starts[-1], max(rows, 1)
@@ -56,6 +69,7 @@ def sample(blocks: Sequence[Span], rows: int, seed: int, cheap: bool = False) ->
         return pack(blocks, rows)
     # Unless it is `cheap`, a run costs about as much as its whole block.
     count = min(max(rows // 2048 if cheap else len(blocks) // _BLOCKS_PER_RUN, 8), 32, rows)
+    count = min(count, most_runs or count)
     random_ = random.Random(seed)
     runs = []
     for low, high in pairwise(total * i // count for i in range(count + 1)):

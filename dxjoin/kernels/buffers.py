@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from numba import int64
+from numba import int64, uint8
 
 from dxjoin.kernels.compiled import kernel, reads, writes
-from dxjoin.kernels.memory import empty
+from dxjoin.kernels.memory import empty, load8, load64, swap_bytes
 
 VIEW_BYTES = 16
 
@@ -54,9 +54,21 @@ def from_arrow(array: pa.Array) -> pl.Series:
 
 
 def decimals(digits: np.ndarray, type: pa.DataType, valid: np.ndarray | None = None) -> pl.Series:
+    return series_of(type, widened(digits), valid)
+
+
+def widened(digits: np.ndarray) -> np.ndarray:
+    """Integers as the slots of decimals."""
     wide = empty(2 * len(digits), np.int64).reshape(-1, 2)
     _widen(digits.astype(np.int64, copy=False), wide.ravel())
-    return series_of(type, wide, valid)
+    return wide
+
+
+def from_big_endian(digits: np.ndarray) -> np.ndarray:
+    """Signed integers of up to 16 bytes, high byte first, as the slots of decimals."""
+    wide = empty(2 * len(digits), np.int64).reshape(-1, 2)
+    _reverse(digits.view(np.uint8), digits.itemsize, wide.ravel())
+    return wide
 
 
 def unscaled(series: pl.Series) -> np.ndarray | None:
@@ -78,3 +90,20 @@ def _narrow(wide: Any, narrow: Any) -> bool:
         narrow[i] = low = wide[np.uint64(2 * i)]
         lost |= wide[np.uint64(2 * i + 1)] ^ low >> 63
     return lost == 0
+
+
+@kernel(reads(uint8), int64, writes(int64))
+def _reverse(data: Any, width: int, wide: Any) -> None:
+    at, last = np.int64(data.ctypes.data), np.int64(data.ctypes.data) + len(data) - 8
+    for i in range(0, len(wide), 2):
+        if width > 8:
+            low = swap_bytes(load64(at + width - 8))
+            high = swap_bytes(load64(at)) >> 8 * (16 - width)
+        else:
+            word = load64(at) if at <= last else 0
+            for byte in range(0 if at <= last else width):  # A word would reach past the end.
+                word |= load8(at + byte) << 8 * byte
+            low = swap_bytes(word) >> 8 * (8 - width)
+            high = low >> 63
+        wide[np.uint64(i)], wide[np.uint64(i + 1)] = low, high
+        at += width

@@ -46,7 +46,9 @@ def not_null(series: pl.Series) -> np.ndarray:
 
 
 def take(values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """values[numbers], for contiguous values of 1, 4, 8 or 16 bytes. The numbers are trusted."""
+    """values[numbers], for contiguous values. The numbers are trusted."""
+    if len(numbers) < thresholds.KERNEL_ROWS // 8 or values.itemsize not in (1, 4, 8, 16):
+        return values.take(numbers)
     out = empty(len(numbers), values.dtype)
     far = values.nbytes > _CACHED_BYTES
     _take(values.ctypes.data, values.itemsize, numbers, out.ctypes.data, far)
@@ -54,12 +56,17 @@ def take(values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
 
 
 def true_positions(flags: np.ndarray) -> np.ndarray:
+    if len(flags) < thresholds.KERNEL_ROWS // 8:
+        return flags.nonzero()[0].astype(np.uint32)
     out = empty(len(flags) + 8, np.uint32)
     return out[: _true_positions(flags, _POSITIONS.ctypes.data, out.ctypes.data)]
 
 
 def extent(numbers: np.ndarray) -> tuple[int, int, int]:
     """The least and greatest of some row numbers, and their least step, which is at most 1."""
+    if 0 < len(numbers) < thresholds.KERNEL_ROWS // 8:
+        steps = (numbers[1:] - numbers[:-1]).view(np.int32)
+        return int(numbers.min()), int(numbers.max()), int(steps.min(initial=1))
     least, greatest, step = _extent(numbers)
     return least, greatest, step
 

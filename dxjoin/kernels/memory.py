@@ -85,6 +85,9 @@ def _touch(builder: Any, address: Any) -> None:
 count_ones: Any = intrinsic(
     lambda _, word: _operation(types.int64, lambda builder, value: builder.ctpop(value))(word)
 )
+swap_bytes: Any = intrinsic(
+    lambda _, word: _operation(types.int64, lambda builder, value: builder.bswap(value))(word)
+)
 trailing_zeros: Any = numbers.trailing_zeros
 load8, load32, load64 = _loader(8), _loader(32), _loader(64)
 store8, store32, store64 = _storer(8), _storer(32), _storer(64)

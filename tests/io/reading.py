@@ -3,6 +3,7 @@
 import pickle
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from dxjoin import expr, io
 from dxjoin.expr.tree import Column
@@ -68,3 +69,12 @@ def same(left: pa.Table, right: pa.Table):
     assert left.column_names == right.column_names
     for name, ours, theirs in zip(left.column_names, left.columns, right.columns, strict=True):
         assert ours.equals(theirs) or repr(ours.to_pylist()) == repr(theirs.to_pylist()), name
+
+
+def public_table(path):
+    """A public file's rows, as pyarrow reads them where it is right."""
+    table = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()
+    if path.name == "int96_from_spark.parquet":  # Its last row is in the year 290,000.
+        moments = [*table["a"].cast("int64").to_pylist()[:-1], 9089380393200000000]
+        return pa.table({"a": pa.array(moments, pa.timestamp("us"))})
+    return table

@@ -18,7 +18,7 @@ from dxjoin import io, thresholds
 from dxjoin.errors import InputError
 from dxjoin.io.parquet import parquet_sink
 from dxjoin.io.parquet.pages import snappy, writer
-from dxjoin.io.parquet.pages.stored import StoredColumn
+from dxjoin.io.ranges import Fetcher
 from dxjoin.io.source import Selection
 from dxjoin.kernels.memory import buffer
 from dxjoin.kernels.rows import Rows
@@ -29,7 +29,6 @@ ROWS = 9000
 @pytest.fixture(autouse=True)
 def always_paged(monkeypatch):
     monkeypatch.setattr(thresholds, "PAGED_TABLE_ROWS", 0)
-    monkeypatch.setattr(thresholds, "PAGED_GROUP_ROWS", 0)
     monkeypatch.setattr(thresholds, "PAGED_WRITE_ROWS", 1)
 
 
@@ -109,7 +108,7 @@ def with_nulls(table, nulls):
 def test_any_rows_are_decoded_without_a_library(tmp_path, table, write, nulls, monkeypatch):
     write(with_nulls(table, nulls), tmp_path / "t.parquet")
     expected = pl.DataFrame(pq.read_table(tmp_path / "t.parquet"))
-    monkeypatch.setattr("dxjoin.io.parquet.parquet_split.ParquetSplit._batch", None)
+    monkeypatch.setattr("dxjoin.io.parquet.column.LibraryRows", None)
     random = np.random.default_rng(1)
     picks = [
         [],
@@ -157,10 +156,7 @@ def test_public_files_read_as_they_do_through_the_libraries(public_data, monkeyp
 @pytest.mark.parametrize("nulls", ["none", "scattered"])
 @pytest.mark.parametrize("compression", ["snappy", "none"])
 def test_damage_never_reads_outside_its_buffers(tmp_path, table, compression, nulls, monkeypatch):
-    def refuse(*_):
-        raise InputError("left to the libraries")
-
-    monkeypatch.setattr("dxjoin.io.parquet.parquet_split.ParquetSplit._columns", refuse)
+    monkeypatch.setattr("dxjoin.io.parquet.column.LibraryRows", None)
     small = with_nulls(table.select(["runs", "word", "text"]).slice(0, 300), nulls)
     by_pyarrow(compression=compression, data_page_size=200, write_batch_size=50)(
         small, tmp_path / "t.parquet"
@@ -252,8 +248,8 @@ def test_what_is_written_reads_back_in_every_library(
 
 
 def test_a_column_that_a_query_reads_twice_is_decoded_once(tmp_path, table, monkeypatch):
-    reads, read = [], StoredColumn.read
-    monkeypatch.setattr(StoredColumn, "read", lambda stored: reads.append(1) or read(stored))
+    reads, read = [], Fetcher.read
+    monkeypatch.setattr(Fetcher, "read", lambda *given: reads.append(1) or read(*given))
     by_pyarrow()(table, tmp_path / "t.parquet")
     sql = "select count(*) from t where wide > (select avg(wide) from t)"
     query = dx.sql(sql, t=tmp_path / "t.parquet")

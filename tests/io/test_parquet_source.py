@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from reading import batches, load, read, same, scan, select, write
+from reading import batches, load, public_table, read, same, scan, select, write
 
 from dxjoin.errors import InputError, OptionError
 from dxjoin.io import ParquetSink
@@ -31,7 +31,7 @@ def test_public_files_are_read_and_written_unchanged(public_data, tmp_path):
     paths = sorted((public_data / "parquet-testing").glob("*.parquet"))
     assert len(paths) == 60
     for path in paths:
-        expected = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()
+        expected = public_table(path)
         same(read(scan(path), rows=max(len(expected) // 3, 2)), expected)
         write(ParquetSink, path, tmp_path / path.name, rows=max(len(expected) // 2, 2))
         same(pq.read_table(tmp_path / path.name), expected)

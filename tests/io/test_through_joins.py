@@ -2,7 +2,7 @@ import datetime as dt
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from reading import same
+from reading import public_table, same
 from test_csv_source import package_data
 
 import dxjoin as dx
@@ -11,7 +11,7 @@ import dxjoin as dx
 def test_public_files_pass_through_a_join(public_data, tmp_path):
     """Every row meets the one row of the other table, so it must come out as it went in."""
     for path in sorted((public_data / "parquet-testing").glob("*.parquet")):
-        expected = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()
+        expected = public_table(path)
         query = dx.scan(path).with_columns(_key="1").join(pa.table({"_key": [1, 2]}), on="_key")
         query.drop("_key").to_parquet(tmp_path / path.name)
         found = pq.read_table(tmp_path / path.name)

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from dxjoin import types
 from dxjoin.io.frames.convert import to_arrow
+from dxjoin.io.parquet.categories import enum_metadata
 from dxjoin.io.parquet.pages.writer import can_write
 
 COMPRESSIONS = ("snappy", "zstd", "gzip", "lz4", "brotli", "none")
@@ -46,8 +47,14 @@ class Encoder:
                 out, compression=codec, row_group_size=group_rows, metadata=metadata
             )
         else:
-            table = to_arrow([frame], self.schema).replace_schema_metadata(self.metadata)
-            pq.write_table(table, out, compression=self.compression, row_group_size=group_rows)
+            table = _table(frame, self.schema).replace_schema_metadata(self.metadata)
+            pq.write_table(
+                table,
+                out,
+                compression=self.compression,
+                row_group_size=group_rows,
+                write_page_checksum=True,
+            )
         return out
 
     def empty(self) -> io.BytesIO:
@@ -57,12 +64,31 @@ class Encoder:
         return self.encode(pl.DataFrame(columns))
 
 
+def _table(frame: pl.DataFrame, schema: pa.Schema) -> pa.Table:
+    """Ordered text is a dictionary of all its categories. Other types lose their order."""
+    ordered = {i: own for i, own in enumerate(schema) if types.is_ordered(own.type)}
+    for position, own in ordered.items():
+        schema = schema.set(position, own.with_type(own.type.storage_type))
+    table = to_arrow([frame], schema)
+    for position, own in ordered.items():
+        if types.is_text(own.type):
+            listed = pa.field(own.name, own.type.dictionary, metadata=enum_metadata(own.type))
+            values = own.type.to_dictionary(frame.to_series(position))
+            table = table.set_column(position, listed, values)
+    return table
+
+
 def serialized(schema: pa.Schema) -> str:
     return base64.b64encode(schema.serialize()).decode()
 
 
 def _polars_writes(type: pa.DataType) -> bool:
-    if type != types.decoded(type) or types.is_nested(type) or types.is_null(type):
+    if (
+        types.is_uuid(type)
+        or type != types.decoded(type)
+        or types.is_nested(type)
+        or types.is_null(type)
+    ):
         return False
     if types.is_timestamp(type):
         return type.unit != "s" and type.tz in (None, "UTC")

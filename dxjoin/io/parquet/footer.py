@@ -1,152 +1,184 @@
-"""What a Parquet file's footer says about it."""
+"""What a Parquet file's footer says about it, as a table of numbers."""
 
 import base64
-import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from dxjoin import types
 from dxjoin.errors import InputError
 from dxjoin.io import hive
 from dxjoin.io.files import File, explained
+from dxjoin.io.held import Range
+from dxjoin.io.parquet import structures, walker
+from dxjoin.io.parquet.framing import MAGIC
+from dxjoin.io.parquet.layout import Layout, pandas_metadata, read_layout
+from dxjoin.io.parquet.structures import Chunk, slot
+from dxjoin.io.parquet.walker import Damaged
+from dxjoin.io.ranges import read_ranges
 from dxjoin.io.source import TaskMap
 from dxjoin.io.spans import chunks
 
-_UNNAMED_INDEXES = ("__index_level_", "__null_dask_index__")
-
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """The columns of a file. Files that are alike share one."""
-
-    schema: pa.Schema
-    leaves: dict[str, range]
-    """Each column's chunks within a row group: one, unless it is nested."""
-    int96: frozenset[str]
-    """Columns in the timestamp encoding of Hive, Impala and Spark."""
+_TAIL = 4 + len(MAGIC)
+_FIRST_GUESS = 2048
+_AT_ONCE = 32
+_NO_GROUPS = b"\x0c"
+_SHORT_CHUNKS = re.compile(rb"parquet-mr( version (0\.|1\.[01]\.|1\.2\.[0-8]\b)|$)")
+"""These writers left the header of the dictionary page out of a chunk's size."""
+_LONGEST_DICTIONARY_HEADER = 100
 
 
 @dataclass(frozen=True, eq=False)
 class Footer:
     file: File
-    metadata: pq.FileMetaData
     layout: Layout
-    counters: dict[str, range]
+    chunks: np.ndarray
+    """The fields of a `Chunk`, by row group and leaf. Every group has rows."""
+    starts: Sequence[int]
+    """Each group's first row, and then the file's rows."""
+    text: bytes
+    """The statistics' bytes."""
+    counters: Mapping[str, range]
     """A named RangeIndex, which pandas describes in the footer and does not store."""
+    folder_types: bytes | None
 
-    @cached_property
-    def groups(self) -> list[pq.RowGroupMetaData]:
-        """Those that have rows."""
-        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
-        return [group for group in groups if group.num_rows]
-
-    @cached_property
+    @property
     def rows(self) -> int:
-        return sum(group.num_rows for group in self.groups)
+        return self.starts[-1]
+
+    def column(self, leaf: int) -> list[Chunk]:
+        return list(map(Chunk._make, self.chunks[:, leaf].tolist()))
+
+    @cached_property
+    def indexed(self) -> bool:
+        """Whether it says where its pages are."""
+        return bool((self.chunks[..., slot("locations_at")] > 0).all())
+
+    def all_null(self, name: str) -> bool:
+        """Whether the column is known to have no value."""
+        stored = self.layout.fields[name]
+        own = self.chunks[:, stored.leaves]
+        nulls = own[..., slot("nulls")] == own[..., slot("rows")]
+        return not self.rows or (stored.physical is not None and bool(nulls.all()))
+
+    def no_nulls(self, name: str) -> bool:
+        stored = self.layout.fields[name]
+        return not stored.optional or not self.chunks[:, stored.leaves, slot("nulls")].any()
 
     def partition_types(self) -> dict[str, pa.DataType]:
-        recorded = (self.metadata.metadata or {}).get(hive.TYPES_KEY.encode())
-        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(recorded))) if recorded else ()
+        if not self.folder_types:
+            return {}
+        with explained(InputError, _unreadable(self.file)):
+            schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.folder_types)))
         return {field.name: field.type for field in schema}
 
 
 def read_footers(files: Sequence[File], run: TaskMap) -> list[Footer]:
     # A local footer takes less time to parse than to send back from a task.
-    per_task = 4096 if files[0].local else 8
+    per_task = 4096 if not files or files[0].local else 2 * _AT_ONCE
     if len(files) <= per_task:
         return _read_all(files)
+    footers = (x for part in run("footers", _read_all, chunks(files, per_task)) for x in part)
+    layouts = _Layouts()
     return [
-        footer for part in run("footers", _read_all, chunks(files, per_task)) for footer in part
+        replace(footer, file=file, layout=layouts.shared(footer.layout))
+        for file, footer in zip(files, footers, strict=True)
     ]
 
 
 def _read_all(files: Sequence[File]) -> list[Footer]:
-    footers: list[Footer] = []
-    for file in files:
-        with explained(InputError, f"{file.url} is truncated, damaged or not Parquet"):
-            footers.append(_read(file, footers[-1] if footers else None))
+    footers, layouts, guess = [], _Layouts(), _FIRST_GUESS
+    for some in chunks(files, _AT_ONCE):
+        found = _footer_bytes(some, guess)
+        # Files of a table are alike, so the next footers will mostly come in one request.
+        guess = sorted(map(len, found))[len(found) // 2] * 9 // 8 + _TAIL
+        for file, data in zip(some, found, strict=True):
+            with explained(InputError, _unreadable(file)):
+                footers.append(_parsed(file, data, layouts))
     return footers
 
 
-def open_file(file: File, int96_unit: str = "us") -> pq.ParquetFile:
-    # A buffered local read holds a page at a time, however large the row group.
-    return pq.ParquetFile(
-        file.path,
-        filesystem=None if file.local else file.fs,
-        pre_buffer=not file.local,
-        buffer_size=2**20 if file.local else 0,
-        coerce_int96_timestamp_unit=int96_unit,
-    )
+def _unreadable(file: File) -> str:
+    return f"{file.url} is truncated, damaged or not Parquet"
 
 
-def _read(file: File, previous: Footer | None) -> Footer:
-    with open_file(file) as reader:
-        metadata, schema = reader.metadata, reader.schema_arrow
-        pandas = (schema.metadata or {}).get(b"pandas")
-        indexes = json.loads(pandas).get("index_columns", []) if pandas else []
-        counters = {
-            str(index["name"]): range(index["start"], index["stop"], index["step"])
-            for index in indexes
-            if isinstance(index, dict) and index["name"] is not None
-        }
-        counters = {
-            name: values
-            for name, values in counters.items()
-            if len(values) == metadata.num_rows and name not in schema.names
-        }
-        if (
-            previous
-            and metadata.schema.equals(previous.metadata.schema)
-            and schema.equals(previous.layout.schema)
-        ):
-            return Footer(file, metadata, previous.layout, counters)
-        return Footer(file, metadata, _layout(reader, schema), counters)
+def _footer_bytes(files: Sequence[File], guess: int) -> list[bytes]:
+    tails = read_ranges([Range(x, max(x.size - guess, 0), min(guess, x.size)) for x in files])
+    lengths = [_footer_length(file, tail) for file, tail in zip(files, tails, strict=True)]
+    rests = {
+        number: Range(file, file.size - _TAIL - length, length + _TAIL - len(tail))
+        for number, (file, tail, length) in enumerate(zip(files, tails, lengths, strict=True))
+        if length + _TAIL > len(tail)
+    }
+    for number, rest in zip(rests, read_ranges(list(rests.values())), strict=True):
+        tails[number] = rest + tails[number]
+    return [bytes(x[-_TAIL - length : -_TAIL]) for x, length in zip(tails, lengths, strict=True)]
 
 
-def _layout(reader: pq.ParquetFile, schema: pa.Schema) -> Layout:
-    leaves, start = {}, 0
-    for field in schema:
-        leaves[field.name] = range(start, start := start + _leaf_count(field.type))
-    int96 = frozenset(
-        field.name
-        for field in schema
-        if types.is_timestamp(field.type)
-        and reader.schema.column(leaves[field.name].start).physical_type == "INT96"
-    )
-    return Layout(schema.remove_metadata(), leaves, int96)
+def _footer_length(file: File, tail: bytes) -> int:
+    if tail.endswith(b"PARE"):
+        raise InputError(f"{file.url} is encrypted. Decrypt it first.")
+    length = int.from_bytes(tail[-_TAIL : -len(MAGIC)], "little")
+    if not tail.endswith(MAGIC) or length > file.size - _TAIL - len(MAGIC):
+        raise InputError(f"{_unreadable(file)}: it does not end with a footer.")
+    return length
 
 
-def _leaf_count(type: pa.DataType) -> int:
-    type = types.decoded(type)
-    return sum(_leaf_count(type.field(i).type) for i in range(type.num_fields)) or 1
+class _Layouts:
+    """Works out a layout once for files that are alike."""
+
+    def __init__(self) -> None:
+        self._by_bytes: dict[tuple[bytes, bytes], tuple[Layout, list[Any], bytes | None]] = {}
+        self._by_names: dict[tuple[str, ...], list[Layout]] = {}
+        self._by_identity: dict[Layout, Layout] = {}
+
+    def of(self, data: bytes, spans: list[int]) -> tuple[Layout, list[Any], bytes | None]:
+        """The layout, pandas' indexes, and the types of the folder names."""
+        rest = data[spans[structures.GROUPS_END] :]
+        key = data[: spans[structures.SCHEMA_END]], rest
+        if key not in self._by_bytes:
+            head = data[: spans[structures.GROUPS_START]] + _NO_GROUPS + rest
+            layout, metadata = read_layout(head)
+            indexes = pandas_metadata(metadata).get("index_columns", [])
+            named = [x for x in indexes if isinstance(x, dict) and x["name"] is not None]
+            self._by_bytes[key] = self.shared(layout), named, metadata.get(hive.TYPES_KEY.encode())
+        return self._by_bytes[key]
+
+    def shared(self, layout: Layout) -> Layout:
+        if layout not in self._by_identity:
+            known = self._by_names.setdefault(tuple(layout.fields), [])
+            if (same := next(filter(layout.like, known), None)) is None:
+                known.append(same := layout)
+            self._by_identity[layout] = same
+        return self._by_identity[layout]
 
 
-def table_schema(footer: Footer) -> pa.Schema:
-    """The file's columns as a table has them: with a named pandas index, and no unnamed one."""
-    fields = [
-        field.with_type(pa.timestamp("ns")) if _has_nanoseconds(footer, field.name) else field
-        for field in footer.layout.schema
-        if not field.name.startswith(_UNNAMED_INDEXES)
-    ]
-    return pa.schema([*fields, *(pa.field(name, pa.int64()) for name in footer.counters)])
-
-
-def _has_nanoseconds(footer: Footer, name: str) -> bool:
-    """INT96 has more range than nanoseconds and more digits than microseconds, so look at it."""
-    if name not in footer.layout.int96 or not footer.rows:
-        return False
-    heads = []
-    for unit in ("us", "ns"):
-        with open_file(footer.file, unit) as reader:
-            heads.append(next(reader.iter_batches(4096, columns=[name])).column(0))
-    return loses_digits(*heads)
-
-
-def loses_digits(microseconds: pa.Array, nanoseconds: pa.Array) -> bool:
-    """Whether two readings of INT96 values differ, within the range that nanoseconds have."""
-    coarse, fine = (x.view(pa.int64()).fill_null(0).to_numpy() for x in (microseconds, nanoseconds))
-    return bool(((abs(coarse) < 2**63 // 1000) & (coarse * 1000 != fine)).any())
+def _parsed(file: File, data: bytes, layouts: _Layouts) -> Footer:
+    parsed = walker.parse(structures.FOOTER, data, "its footer")
+    layout, indexes, folder_types = layouts.of(data, parsed.rows[0].tolist())
+    # Each group's row is followed by those of its chunks.
+    groups = len(parsed.tagged(structures.GROUP))
+    if len(parsed.rows) != 1 + groups * (1 + layout.leaves):
+        raise Damaged("its row groups do not have the columns of its schema")
+    table = parsed.rows[1:].reshape(groups, 1 + layout.leaves, len(Chunk._fields))
+    counts, values = table[:, :1, structures.GROUP_ROWS], table[:, 1:, slot("values")]
+    # A count of the rows reads no page, so it must have a second witness.
+    wrong = np.where(layout.flat, values != counts, values < counts) & (values != walker.ABSENT)
+    if wrong.any() or (counts >> 31).any() or (table[:, 0, 0] != structures.GROUP).any():
+        raise Damaged("its counts of rows disagree")
+    table[:, 1:, slot("rows")] = counts
+    own = table[counts[:, 0] > 0, 1:]
+    if _SHORT_CHUNKS.match(layout.writer):
+        own[..., slot("size")] += min(_LONGEST_DICTIONARY_HEADER, len(data))
+    starts = [0, *counts[counts > 0].cumsum().tolist()]
+    counters = {str(x["name"]): range(x["start"], x["stop"], x["step"]) for x in indexes}
+    counters = {
+        name: values
+        for name, values in counters.items()
+        if len(values) == starts[-1] and name not in layout.fields
+    }
+    return Footer(file, layout, own, starts, parsed.text, counters, folder_types)

@@ -18,7 +18,12 @@ class FramedFile:
         self.size += len(data)
 
     def close(self, footer: bytes) -> None:
-        self.write(footer + len(footer).to_bytes(4, "little") + MAGIC)
+        self.write(framed(footer)[len(MAGIC) :])
+
+
+def framed(footer: bytes) -> bytes:
+    """A file that has nothing but this footer."""
+    return MAGIC + footer + len(footer).to_bytes(4, "little") + MAGIC
 
 
 def footer_of(file: IO[bytes]) -> tuple[int, bytes]:

@@ -1,27 +1,31 @@
 """A table in Parquet files. Its blocks are their row groups."""
 
-import uuid
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any
 
-import polars as pl
-import pyarrow as pa
+import numpy as np
 
-from dxjoin import expr, types
-from dxjoin.expr.tree import columns_of, conjunction, conjuncts
-from dxjoin.io import hive, partition, pruning, schemas, spans
+from dxjoin import thresholds, types
+from dxjoin.io import partition, pruning, schemas, spans
 from dxjoin.io.files import File
-from dxjoin.io.parquet.footer import Footer, read_footers, table_schema
-from dxjoin.io.parquet.paging import Pager
-from dxjoin.io.parquet.parquet_split import Decoding, ParquetSplit, Piece, polars_reads
+from dxjoin.io.parquet import walker
+from dxjoin.io.parquet.declared import Declared
+from dxjoin.io.parquet.decoder import Decoder
+from dxjoin.io.parquet.footer import read_footers
+from dxjoin.io.parquet.inferring import inferred
+from dxjoin.io.parquet.layout import Layout
+from dxjoin.io.parquet.parquet_split import Decoding, ParquetSplit, Piece
+from dxjoin.io.parquet.statistics import Statistics
+from dxjoin.io.parquet.structures import Chunk
 from dxjoin.io.source import Selection, Source, Split, TaskMap
 from dxjoin.io.spans import Batch, Span
 
 _SIZED_BLOCKS = 16
 _MEASURED_ROWS = 64
 _TRUNCATED_STATISTIC = 64  # Writers cut longer text, so its length then says nothing.
+_BLOCKS_PER_DOWNLOADED_RUN = 12
 
 
 class ParquetSource:
@@ -35,29 +39,25 @@ class ParquetSource:
         run: TaskMap,
         refresh: Callable[[Source], Source],
     ) -> None:
-        self.name = name
-        self.paths = [file.url for file in files]
-        self._refresh = refresh
-        self._token = uuid.uuid4().hex
-        self._footers = read_footers(files, run)
-        examples = {(f.layout, *f.counters): f for f in self._footers}.values()
-        parts = [(footer.file.url, table_schema(footer)) for footer in examples]
-        stored = schemas.union(parts, {}) if not overrides else None
-        self._spelling = schemas.spellings([schema.names for _, schema in parts])
-        declared = self._footers[0].partition_types()
-        declared |= {field.name: field.type for field in stored or ()} | dict(overrides)
-        self._folders = hive.columns(files, list(self._spelling.values()), declared)
-        in_folders = pa.schema((key, values.type) for key, values in self._folders.items())
-        self.schema = schemas.union([*parts, ("the folder names", in_folders)], overrides)
-        self._blocks: list[Span] = []
-        self._groups: list[Any] = []
-        for unit, footer in enumerate(self._footers):
-            start = 0
-            for group in footer.groups:
-                self._blocks.append(Span(unit, start, start := start + group.num_rows))
-                self._groups.append(group)
-        self._rows = sum(block.rows for block in self._blocks)
-        self._pager = Pager(self._footers, self._blocks, self._groups)
+        self._open(name, inferred(read_footers(files, run), overrides), refresh)
+
+    @classmethod
+    def declared(cls, name: str, table: Declared) -> "ParquetSource":
+        source = cls.__new__(cls)
+        source._open(name, table, lambda same: same)
+        return source
+
+    def _open(self, name: str, table: Declared, refresh: Callable[[Source], Source]) -> None:
+        self.name, self.schema, self._table, self._refresh = name, table.schema, table, refresh
+        self._footers = table.footers
+        self.paths = [footer.file.url for footer in self._footers]
+        self._blocks = [
+            Span(unit, *rows)
+            for unit, footer in enumerate(self._footers)
+            for rows in pairwise(footer.starts)
+        ]
+        self._rows = sum(footer.rows for footer in self._footers)
+        self._remote = any(not footer.file.local for footer in self._footers)
         self._known: dict[tuple[Any, ...], Any] = {}
 
     def current(self) -> Source:
@@ -81,63 +81,96 @@ class ParquetSource:
             return None
         return int(min(x.low for x in extents)), int(max(x.high for x in extents))
 
+    def may_have_nulls(self, name: str) -> bool:
+        return bool(self._once(self._may_have_nulls, name))
+
+    def _may_have_nulls(self, name: str) -> bool:
+        for unit, footer in enumerate(self._footers):
+            if decoder := self._once(self._decoder, footer.layout, name):
+                none = footer.no_nulls(decoder.stored.name)
+            elif name in self._table.constants:
+                none = self._table.constants[name][unit].is_valid
+            else:
+                none = any(self._table.counters[own] == name for own in footer.counters)
+            if footer.rows and not none:
+                return True
+        return False
+
     def splits(self, selection: Selection, rows: int) -> Sequence[Split]:
-        return self._splits(spans.pack(self._wanted(selection), rows), selection)
+        # With no index of its pages, each task that had part of a group would download all of it.
+        whole = self._remote and not all(footer.indexed for footer in self._footers)
+        return self.splits_at(spans.pack(self._wanted(selection), rows, whole), selection)
 
     def sample(self, selection: Selection, rows: int, seed: int) -> Sequence[Split]:
-        plans = spans.sample(self._wanted(selection), rows, seed)
+        blocks, most = self._wanted(selection), None
+        if self._remote and selection.memo is None:  # The scan will download the blocks again.
+            most = max(len(blocks) // _BLOCKS_PER_DOWNLOADED_RUN, 2)
+        plans = spans.sample(blocks, rows, seed, most_runs=most)
         # A batch has a fixed cost for each column, so a split's runs share one.
-        return self._splits([[sum(runs, ())] for runs in plans], selection)
+        return self.splits_at([[sum(runs, ())] for runs in plans], selection, sampled=True)
 
-    def _once(self, method: Callable[[Any], Any], argument: Any) -> Any:
-        key = (method.__name__, argument)
+    def _once(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        key = (method.__name__, *arguments)
         if key not in self._known:
-            self._known[key] = method(argument)
+            self._known[key] = method(*arguments)
         return self._known[key]
 
-    def _stored(self, footer: Footer) -> dict[str, pa.Field]:
-        return self._once(self._stored_fields, footer.layout)
+    def _stored(self, layout: Layout) -> Any:
+        return self._table.stored(layout.schema)
 
-    def _stored_fields(self, layout: Any) -> dict[str, pa.Field]:
-        return {self._spelling[f.name]: f for f in layout.schema if f.name in self._spelling}
+    def _decoder(self, layout: Layout, name: str) -> Decoder | None:
+        """None if files of this layout do not store the column."""
+        if (found := self._once(self._stored, layout).get(name)) is None:
+            return None
+        field, view = found
+        renamed = None if view == field.type else view
+        return Decoder(layout.fields[field.name], self.schema.field(name), renamed)
 
     # Splits
 
-    def _splits(self, plans: Sequence[Sequence[Batch]], selection: Selection) -> list[Split]:
+    def splits_at(
+        self, plans: Sequence[Sequence[Batch]], selection: Selection, sampled: bool = False
+    ) -> list[Split]:
+        """A split for each list of batches. A span's unit is its file's position."""
         fields = {name: self.schema.field(name) for name in selection.columns.values()}
         row_bytes = sum(self._once(self._stored_width, name) for name in fields)
-        decodings: dict[Any, Decoding] = {}
+        decodings = self._once(self._decodings, tuple(fields))
+        constants = {name: own for name, own in self._table.constants.items() if name in fields}
 
         def piece(span: Span) -> Piece:
-            footer = self._footers[span.unit]
-            # Polars trusts the file's own row count, which some writers get wrong.
-            key = footer.layout, footer.file.local and footer.rows == footer.metadata.num_rows
-            if key not in decodings:
-                decodings[key] = self._decoding(footer, list(fields), key[1])
-            implied = {n: pa.array([v[span.unit]]) for n, v in self._folders.items() if n in fields}
-            implied |= {self._spelling[name]: values for name, values in footer.counters.items()}
-            return Piece(footer.file, decodings[key], *span[1:], span.rows == footer.rows, implied)
+            footer, (unit, start, stop) = self._footers[span.unit], span
+            decoding, leaves = decodings[footer.layout]
+            first, last = bisect_right(footer.starts, start) - 1, bisect_left(footer.starts, stop)
+            implied = {name: values[unit] for name, values in constants.items()}
+            implied |= {x: footer.counters[own] for own, x in counters if own in footer.counters}
+            if (deleted := self._table.deleted.get(unit)) is not None:
+                deleted = deleted[slice(*np.searchsorted(deleted, [start, stop]))] - start
+            groups, chunks = range(footer.starts[first], footer.starts[last]), footer.chunks
+            own = chunks[first:last].take(leaves, axis=1)
+            return Piece(footer.file, decoding, own, groups, range(start, stop), implied, deleted)
 
+        counters, paged = self._table.counters.items(), self._rows >= thresholds.PAGED_TABLE_ROWS
         splits: list[Split] = []
         for batches in plans:
             rows = sum(span.rows for batch in batches for span in batch)
             pieces = [[piece(span) for span in batch] for batch in batches]
-            pagings = [
-                self._pager.paging(*pair, fields) for pair in zip(batches, pieces, strict=True)
-            ]
             size = round(rows * row_bytes)
-            splits.append(ParquetSplit(pieces, fields, rows, size, self._token, pagings))
+            splits.append(ParquetSplit(pieces, fields, rows, size, paged, sampled))
         return splits
 
-    def _decoding(self, footer: Footer, names: Sequence[str], ordinary: bool) -> Decoding:
-        layout, in_file = footer.layout, self._stored(footer)
-        stored = {name: in_file[name] for name in names if name in in_file}
-        with_polars = (
-            ordinary
-            and all(polars_reads(f.type) and f.name not in layout.int96 for f in stored.values())
-            and not any(map(_upsets_polars, layout.schema.types))
-        )
-        return Decoding(stored, layout.int96, with_polars)
+    def _decodings(self, names: Sequence[str]) -> dict[Layout, tuple[Decoding, np.ndarray]]:
+        """With the selected leaves. Layouts that agree on these columns share a decoding."""
+        found, distinct = {}, list[Decoding]()
+        for layout in dict.fromkeys(footer.layout for footer in self._footers):
+            decoders = {x: own for x in names if (own := self._once(self._decoder, layout, x))}
+            leaves, places = list[int](), {}
+            for name, decoder in decoders.items():
+                places[name] = slice(len(leaves), len(leaves) + len(decoder.stored.leaves))
+                leaves += decoder.stored.leaves
+            if not (same := next((x for x in distinct if x.decoders == decoders), None)):
+                distinct.append(same := Decoding(decoders, places))
+            found[layout] = same, np.array(leaves, np.intp)
+        return found
 
     # Pruning
 
@@ -146,7 +179,7 @@ class ParquetSource:
             return self._once(self._extents, selection.columns[id])
 
         tests = [
-            self._by_folder(selection),
+            self._by_constants(selection),
             pruning.by_predicate(selection.predicate, lambda column: extents(column.id)),
             *(pruning.by_ranges(ranges, extents(id)) for id, ranges in selection.ranges),
         ]
@@ -155,69 +188,65 @@ class ParquetSource:
             numbers = list(compress(numbers, map(test, numbers)))
         return [self._blocks[number] for number in numbers]
 
-    def _by_folder(self, selection: Selection) -> pruning.Test | None:
-        """Evaluates the conditions that read nothing but folder names, whatever their form."""
-        values = {
-            id: schemas.conform(self._folders[name], self.schema.field(name), self.name)
-            for id, name in selection.columns.items()
-            if name in self._folders and name not in self._spelling.values()
-        }
-        predicate = values and conjunction(
-            part
-            for part in conjuncts(selection.predicate)
-            if all(column.id in values for column in columns_of(part)) and not expr.can_fail(part)
-        )
-        if not predicate:
+    def _by_constants(self, selection: Selection) -> pruning.Test | None:
+        names = self._table.constants.keys() & selection.columns.values()
+        constants = {x: own for x in names if (own := self._once(self._constant, x)) is not None}
+        passed = pruning.by_constants(selection, constants)
+        return None if passed is None else lambda block: passed[self._blocks[block].unit]
+
+    def _constant(self, name: str) -> Any:
+        """The column's value in each file, unless some file has more than one."""
+        layouts = {footer.layout for footer in self._footers}
+        if name in self._table.counters.values() or any(
+            self._once(self._decoder, layout, name) for layout in layouts
+        ):
             return None
-        passed = expr.mask(predicate, pl.DataFrame(values)).to_list()
-        return lambda block: passed[self._blocks[block].unit]
+        return schemas.conform(self._table.constants[name], self.schema.field(name), self.name)
 
     def _extents(self, name: str) -> list[pruning.Extent]:
-        domain = pruning.domain(self.schema.field(name).type)
-
-        @cache
-        def comparable(type: pa.DataType) -> bool:
-            return domain is not None and pruning.domain(type) == domain
-
-        of_statistics, extents = cache(pruning.of_statistics), list[pruning.Extent]()
+        domain, constants = pruning.domain(self.schema.field(name).type), self._table.constants
+        readers: dict[Layout, Statistics] = {}
+        extents = list[pruning.Extent]()
         for unit, footer in enumerate(self._footers):
-            field = self._stored(footer).get(name)
-            if field is not None and comparable(field.type):
-                leaf, extent = footer.layout.leaves[field.name].start, of_statistics(field.type)
-                extents += [extent(g.column(leaf).statistics, g.num_rows) for g in footer.groups]
+            decoder = self._once(self._decoder, footer.layout, name)
+            if decoder is not None and decoder.comparable:
+                if footer.layout not in readers:
+                    readers[footer.layout] = Statistics(decoder.stored)
+                extents += readers[footer.layout].of_groups(footer)
                 continue
             same = pruning.UNKNOWN
-            if field is None and not footer.counters:
-                if name not in self._folders:
+            if decoder is None and not footer.counters:
+                if name not in constants:
                     same = pruning.ALL_NULL
-                elif comparable(self._folders[name].type):
-                    same = pruning.of_constant(self._folders[name][unit])
-            extents += [same] * len(footer.groups)
+                elif domain is not None and pruning.domain(constants[name].type) == domain:
+                    same = pruning.of_constant(constants[name][unit])
+            extents += [same] * len(footer.chunks)
         return extents
 
     # Sizes
 
-    def _chunks(self, name: str) -> Iterator[tuple[Span, list[Any]]]:
+    def _chunks(self, name: str) -> Iterator[tuple[Span, list[Chunk]]]:
         """The column's chunks in a few blocks from all over the table."""
-        for number in range(0, len(self._blocks), -(-len(self._blocks) // _SIZED_BLOCKS) or 1):
-            footer = self._footers[self._blocks[number].unit]
-            field = self._stored(footer).get(name)
-            leaves = () if field is None else footer.layout.leaves[field.name]
-            yield self._blocks[number], [self._groups[number].column(leaf) for leaf in leaves]
+        for block in self._blocks[:: -(-len(self._blocks) // _SIZED_BLOCKS) or 1]:
+            footer = self._footers[block.unit]
+            decoder = self._once(self._decoder, footer.layout, name)
+            leaves = decoder.stored.leaves if decoder else range(0)
+            own = footer.chunks[bisect_left(footer.starts, block.start), leaves.start : leaves.stop]
+            yield block, list(map(Chunk._make, own.tolist()))
 
     def _stored_width(self, name: str) -> float:
         sized = list(self._chunks(name))
-        size = sum(chunk.total_compressed_size for _, chunks in sized for chunk in chunks)
+        size = sum(max(chunk.size, 0) for _, chunks in sized for chunk in chunks)
         return size / max(sum(block.rows for block, _ in sized), 1)
 
     def _variable_width(self, name: str) -> float:
         """Stored sizes hide values that repeat, so statistics, or else a few rows, add to them."""
         rows, size, doubtful = 0, 0.0, []
+        is_text = types.is_text(self.schema.field(name).type)
         for block, chunks in self._chunks(name):
-            stored = sum(chunk.total_uncompressed_size for chunk in chunks)
-            longest = (
-                _longest_statistic(chunks) if types.is_text(self.schema.field(name).type) else None
-            )
+            stored = sum(chunk.full_size for chunk in chunks)
+            text = self._footers[block.unit].text
+            longest = _longest_statistic(chunks[0], text) if is_text and chunks else None
             if chunks and longest is None:
                 doubtful.append((stored, block))
             rows += block.rows
@@ -227,26 +256,13 @@ class ParquetSource:
             unit, start, stop = max(doubtful)[1]
             selection = Selection({"values": name})
             head = Span(unit, start, min(stop, start + _MEASURED_ROWS))
-            [frame] = self._splits([[(head,)]], selection)[0].read(selection)
+            [frame] = self.splits_at([[(head,)]], selection)[0].read(selection)
             width = max(width, partition.measured_width(frame["values"]))
         return width
 
 
-def _longest_statistic(chunks: Sequence[Any]) -> int | None:
-    statistics = chunks[0].statistics if chunks else None
-    if statistics is None or not statistics.has_min_max or statistics.physical_type != "BYTE_ARRAY":
+def _longest_statistic(chunk: Chunk, text: bytes) -> int | None:
+    low, high = walker.kept(text, [chunk.low, chunk.high])
+    if low is None or high is None:
         return None
-    longest = max(len(statistics.min_raw), len(statistics.max_raw))
-    return longest if longest < _TRUNCATED_STATISTIC else None
-
-
-@cache
-def _upsets_polars(type: pa.DataType) -> bool:
-    """Polars cannot open a file with such a column, even to read the others."""
-    children = (type.field(i).type for i in range(type.num_fields))
-    return (
-        pa.types.is_decimal256(type)
-        or isinstance(type, pa.BaseExtensionType)
-        or (pa.types.is_timestamp(type) and (type.tz or "").startswith(("+", "-")))
-        or any(map(_upsets_polars, children))
-    )
+    return longest if (longest := max(len(low), len(high))) < _TRUNCATED_STATISTIC else None

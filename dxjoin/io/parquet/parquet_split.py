@@ -1,37 +1,41 @@
-"""Decodes ranges of rows of Parquet files: with Polars where it can, and else with pyarrow."""
+"""A task's rows of Parquet files, as late columns: none is fetched or decoded until it is used."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
-from itertools import accumulate, groupby
+from functools import cached_property, partial
+from itertools import groupby
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from dxjoin import expr, types
-from dxjoin.errors import InputError
-from dxjoin.expr.tree import Expr, columns_of, conjunction, conjuncts
-from dxjoin.io import hive, partition, schemas
+from dxjoin.expr.tree import columns_of
+from dxjoin.io import schemas
 from dxjoin.io.files import File
-from dxjoin.io.parquet.footer import loses_digits, open_file
-from dxjoin.io.parquet.late import Paging
+from dxjoin.io.parquet.column import ParquetColumn
+from dxjoin.io.parquet.decoder import Decoder
+from dxjoin.io.parquet.locating import Group
+from dxjoin.io.parquet.skipping import unwanted_spans
+from dxjoin.io.parquet.structures import Chunk, slot
+from dxjoin.io.ranges import Fetcher
 from dxjoin.io.source import Meter, Selection, unmetered
 from dxjoin.kernels.compute import where
-from dxjoin.kernels.frames import assemble, stack
-from dxjoin.kernels.rows import Rows
+from dxjoin.kernels.rows import Encoded, Rows
 
-_ARROW_BATCH_ROWS = 65_536
+_CHEAP_BYTES = 2**20
+"""So few take less time to download than a second round trip does."""
+_TINY_CHUNK_BYTES = 2**13
+"""So few take less time to read than their file takes to open."""
 
 
 @dataclass(frozen=True, eq=False)
 class Decoding:
     """How to get the selected columns from files that are alike."""
 
-    stored: Mapping[str, pa.Field]
-    """A column's name in the table -> its field in the file, if the file has it."""
-    int96: frozenset[str]
-    with_polars: bool
+    decoders: Mapping[str, Decoder]
+    """By name in the table, for the columns that the files store."""
+    leaves: Mapping[str, slice]
+    """Where each one's chunks are among those of a piece."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +44,15 @@ class Piece:
 
     file: File
     decoding: Decoding
-    start: int
-    stop: int
-    whole: bool
-    implied: Mapping[str, pa.Array | range]
+    chunks: np.ndarray
+    """As a footer's, for the row groups that hold the rows, and the selected leaves."""
+    groups: range
+    """The rows of those groups."""
+    rows: range
+    implied: Mapping[str, pa.Scalar | range]
     """Columns that the file does not store: a Hive folder's one value, or a RangeIndex."""
-
-    @property
-    def rows(self) -> int:
-        return self.stop - self.start
+    deleted: np.ndarray | None
+    """Rows that a table format has deleted, counted from the first of `rows`."""
 
 
 @dataclass(frozen=True)
@@ -57,187 +61,140 @@ class ParquetSplit:
     fields: Mapping[str, pa.Field]
     rows: int
     bytes: int
-    token: str
-    """Names the open source, for as long as which a parsed footer may be used again."""
-    pagings: Sequence[Paging | None]
+    paged: bool
+    """Whether the table is large enough to repay loading the page reader's kernels."""
+    sampled: bool = False
 
     def read(self, selection: Selection) -> Iterator[pl.DataFrame]:
         return (rows.frame(selection.columns) for rows in self.read_late(selection))
 
     def read_late(self, selection: Selection, meter: Meter = unmetered) -> Iterator[Rows]:
-        meter(self.bytes)
-        names = selection.columns
-        for pieces, paging in zip(self.batches, self.pagings, strict=True):
-            if paging is None:
-                yield Rows.of(self._batch(pieces, selection))
-            else:
-                rows = paging.rows(selection, partial(self._columns, pieces, names))
+        # What a sample downloads, the scan is likely to want.
+        fetcher = Fetcher(meter, selection.memo and selection.memo.fetched, self.sampled)
+        for batch in self.batches:
+            for _, alike in groupby(batch, lambda piece: piece.decoding):
+                rows = _Batch(self, list(alike), selection, fetcher).rows()
                 yield where(rows, selection.predicate)
 
-    def _columns(
-        self, pieces: Sequence[Piece], names: Mapping[str, str], ids: Sequence[str]
-    ) -> pl.DataFrame:
-        return self._batch(pieces, Selection({id: names[id] for id in ids}))
 
-    def _batch(self, pieces: Sequence[Piece], selection: Selection) -> pl.DataFrame:
-        # Whole files that are alike are read in one call.
-        groups = groupby(pieces, lambda piece: piece.decoding if piece.whole else id(piece))
-        return stack([self._read(list(group), selection) for _, group in groups])
+class _Batch:
+    """Pieces that are read as one. Their row groups' rows are numbered end to end."""
 
-    def _read(self, pieces: Sequence[Piece], selection: Selection) -> pl.DataFrame:
-        decoding = pieces[0].decoding
-        wanted = {id: self.fields[name] for id, name in selection.columns.items()}
-        stored = {
-            id: decoding.stored[f.name] for id, f in wanted.items() if f.name in decoding.stored
-        }
-        ready = {id for id in stored if same_storage(stored[id].type, wanted[id].type)}
-        early, late = _divide(selection.predicate, ready if len(ready) == len(wanted) else set())
-        frame = (
-            self._with_polars(pieces, stored, early) if decoding.with_polars and stored else None
-        )
-        if frame is None:
-            late = selection.predicate
-            frame = stack([_with_arrow(piece, stored, wanted) for piece in pieces])
-            ready = set(stored)
-        if len(ready) < len(wanted):
-            columns = {}
-            for id, field in wanted.items():
-                if id in ready:
-                    columns[id] = frame[id]
-                elif id in stored:
-                    values = types.from_series(frame[id], types.plain(stored[id].type))
-                    columns[id] = schemas.conform(values, field, pieces[0].file.url)
-                else:
-                    columns[id] = pl.concat([_implied(x, field) for x in pieces], rechunk=True)
-            frame = pl.DataFrame(columns)
-        return partition.keep(frame, late)
-
-    def _with_polars(
-        self, pieces: Sequence[Piece], stored: Mapping[str, pa.Field], predicate: Expr | None
-    ) -> pl.DataFrame | None:
-        """The rows, or None if Polars cannot decode them: pyarrow then does, or says why not."""
-        first, frame = pieces[0], None
-        with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-            if first.whole:
-                scan, found = _scan([piece.file.path for piece in pieces])
-            else:
-                scan, found = _scan_again(first.file.path, self.token)
-                scan = scan.slice(first.start, first.rows)
-            columns = []
-            for id, field in stored.items():
-                column, dtype = pl.nth(found[field.name][0]), types.storage(field.type)
-                columns.append(
-                    (column if found[field.name][1] == dtype else column.cast(dtype)).alias(id)
-                )
-            scan = scan.select(columns)
-            frame = (
-                scan if predicate is None else scan.filter(expr.to_polars(predicate))
-            ).collect()
+    def __init__(
+        self, split: ParquetSplit, pieces: Sequence[Piece], selection: Selection, fetcher: Fetcher
+    ) -> None:
+        self._split, self._pieces, self._selection = split, pieces, selection
+        self._fetcher, self._decoding = fetcher, pieces[0].decoding
+        self._sizes = [len(piece.rows) for piece in pieces]
+        self._height, self._spans, self._group_rows = sum(self._sizes), [], 0
         for piece in pieces:
-            piece.file.check()
-        return frame
+            start = self._group_rows + piece.rows.start - piece.groups.start
+            self._spans.append((start, start + len(piece.rows)))
+            self._group_rows += len(piece.groups)
+        self._chunks = np.concatenate([piece.chunks for piece in pieces])
+        self._files = [piece.file for piece in pieces for _ in range(len(piece.chunks))]
+        self._columns: dict[str, ParquetColumn] = {}
+        self._fetched: set[str] = set()
 
+    def rows(self) -> Rows:
+        names, stored = self._selection.columns, self._decoding.decoders
+        self._columns = {name: self._column(name) for name in {*names.values()} & {*stored}}
+        late = {id: _Late(self, name) for id, name in names.items() if name in stored}
+        rows = Rows([(late, None)], self._height)
+        for id, name in names.items():
+            if name not in stored:
+                values, codes = self._implied(self._split.fields[name])
+                rows = rows.beside(Rows([({id: values}, codes)], self._height))
+        wanted = self._wanted()
+        return rows if wanted is None else rows.where(wanted)
 
-Scan = tuple[pl.LazyFrame, dict[str, tuple[int, pl.DataType]]]
+    def encoded(self, name: str, numbers: np.ndarray | None) -> Encoded:
+        return self._columns[name].encoded(numbers, self._fetcher, partial(self._fetch, name))
 
+    @cached_property
+    def _numbers(self) -> np.ndarray | None:
+        if self._height == self._group_rows:
+            return None
+        return np.concatenate([np.arange(*span, dtype=np.uint32) for span in self._spans])
 
-def _scan(paths: list[str]) -> Scan:
-    """A lazy frame, and each column's position, since Polars takes names like ^a$ as patterns."""
-    # Blocks are pruned before this, by rules that are known to hold for every writer.
-    scan = pl.scan_parquet(
-        paths, glob=False, hive_partitioning=False, use_statistics=False, credential_provider=None
-    )
-    return scan, {name: (i, dtype) for i, (name, dtype) in enumerate(scan.collect_schema().items())}
+    def _groups(self, name: str) -> list[Group]:
+        chunks = self._chunks[:, self._decoding.leaves[name]].tolist()
+        pairs = zip(self._files, chunks, strict=True)
+        return [Group(file, [*map(Chunk._make, own)]) for file, own in pairs]
 
+    def _column(self, name: str) -> ParquetColumn:
+        decoder, groups = self._decoding.decoders[name], self._groups(name)
+        make = partial(ParquetColumn, decoder, groups, self._numbers, self._split.paged)
+        if (memo := self._selection.memo) is None:
+            return make()
+        size = sum(chunk.full_size for group in groups for chunk in group.chunks)
+        size += self._height * (4 if decoder.width else 20)  # Codes, and the views of text.
+        places = [(group.file.fs, group.file.path, group.chunks[0].data_at) for group in groups]
+        key = decoder.stored.name, decoder.wanted.type, decoder.view, *self._spans, *places
+        return memo.column(key, size, make, name in self._selection.again)
 
-@lru_cache(maxsize=64)
-def _scan_again(path: str, token: str) -> Scan:
-    """A lazy frame keeps its footer, so the splits of a large file parse that only once."""
-    return _scan([path])
+    def _fetch(self, name: str, rows: np.ndarray | None) -> None:
+        """Get these rows of the column, and of those that will be asked for next.
 
+        That makes two round trips at most: one for the columns that decide which rows are wanted,
+        and one for the rest, of the row groups and pages that still have any.
+        """
+        sizes = self._chunks[..., slot("size")]
+        if self._files[0].local and sizes.mean() > _TINY_CHUNK_BYTES:
+            return
+        names = {x for x, column in self._columns.items() if column.untouched} - self._fetched
+        if name not in names:
+            names = {name}
+        elif not self._fetched and sizes.sum() > _CHEAP_BYTES:
+            tested = columns_of(self._selection.predicate)
+            names &= {name, *(self._selection.columns[column.id] for column in tested)}
+        self._fetched |= names
+        locators = [self._columns[name].locator for name in sorted(names)]
+        self._fetcher.fetch(at for locator in locators for at in locator.index_ranges(rows))
+        parts = [part for locator in locators for part in locator.parts(rows, self._fetcher)]
+        self._fetcher.fetch(at for part in parts for at in part.ranges)
 
-@cache
-def polars_reads(type: pa.DataType) -> bool:
-    """Whether Polars gives the values that pyarrow gives."""
-    flat = (types.is_number, types.is_text, types.is_binary, types.is_boolean, types.is_timestamp)
-    return not isinstance(type, pa.BaseExtensionType) and (
-        type == pa.date32() or any(test(type) for test in flat)
-    )
+    def _implied(self, field: pa.Field) -> Encoded:
+        values = [piece.implied.get(field.name) for piece in self._pieces]
+        if any(isinstance(value, range) for value in values):
+            pairs = zip(self._pieces, values, strict=True)
+            return pl.concat([_counted(*pair, field) for pair in pairs], rechunk=True), None
+        type = next((value.type for value in values if value is not None), pa.null())
+        series = schemas.conform(pa.array(values, type), field, "the folder names")
+        return series, np.repeat(np.arange(len(values), dtype=np.uint32), self._sizes)
 
-
-def same_storage(a: pa.DataType, b: pa.DataType) -> bool:
-    return a == b or (types.storage(a) == types.storage(b) and not types.is_opaque(b))
-
-
-def _divide(predicate: Expr | None, ready: set[str]) -> tuple[Expr | None, Expr | None]:
-    """The part of the predicate that the decoder can apply, and the rest."""
-    early, late = [], []
-    for part in conjuncts(predicate):
-        ids = {column.id for column in columns_of(part)}
-        if ids and ids <= ready and not expr.can_fail(part):
-            early.append(part)
-        else:
-            late.append(part)
-    return conjunction(early), conjunction(late)
-
-
-def _implied(piece: Piece, field: pa.Field) -> pl.Series:
-    value = piece.implied.get(field.name, pa.nulls(1))
-    if isinstance(value, range):
-        return schemas.conform(pa.array(value[piece.start : piece.stop]), field, piece.file.url)
-    return hive.repeated(value, field, piece.rows)
-
-
-def _with_arrow(
-    piece: Piece, stored: Mapping[str, pa.Field], wanted: Mapping[str, pa.Field]
-) -> pl.DataFrame:
-    if not stored:
-        return assemble({}, piece.rows)
-    names = list(dict.fromkeys(field.name for field in stored.values()))
-    int96 = [name for name in names if name in piece.decoding.int96]
-    with piece.file.reading("Parquet"):
-        table = _read_rows(piece, names, "us")
-        fine = _read_rows(piece, int96, "ns") if int96 else table
-    columns = {}
-    for id, field in stored.items():
-        values = table[field.name]
-        if field.name in int96:
-            values = _int96(values, fine[field.name], wanted[id], piece.file)
-        columns[id] = schemas.conform(values, wanted[id], piece.file.url)
-    return pl.DataFrame(columns)
-
-
-def _int96(
-    coarse: pa.ChunkedArray, fine: pa.ChunkedArray, field: pa.Field, file: File
-) -> pa.ChunkedArray:
-    if not loses_digits(coarse.combine_chunks(), fine.combine_chunks()):
-        return coarse
-    if field.type == pa.timestamp("us"):
-        raise InputError(
-            f"Column {field.name!r} of {file.url} has nanoseconds. "
-            f"Read it with types={{{field.name!r}: 'timestamp_ns'}}."
+    def _wanted(self) -> np.ndarray | None:
+        """For each row, whether it is neither deleted nor on a page that is ruled out."""
+        spans = unwanted_spans(
+            self._selection, self._decoding.decoders, self._groups, self._fetcher
         )
-    schemas.conform(coarse, field.with_type(fine.type), file.url)  # Fails if `fine` wrapped.
-    return fine
+        unwanted = list(spans)
+        if not unwanted and all(piece.deleted is None for piece in self._pieces):
+            return None
+        wanted, first = np.ones(self._height, bool), 0
+        if self._numbers is not None:
+            unwanted = np.searchsorted(self._numbers, np.array(unwanted, np.uint32)).tolist()
+        for start, stop in unwanted:
+            wanted[start:stop] = False
+        for piece in self._pieces:
+            if piece.deleted is not None:
+                wanted[first + piece.deleted] = False
+            first += len(piece.rows)
+        return wanted
 
 
-def _read_rows(piece: Piece, names: list[str], int96_unit: str) -> pa.Table:
-    with open_file(piece.file, int96_unit) as reader:
-        sizes = [reader.metadata.row_group(i).num_rows for i in range(reader.num_row_groups)]
-        # Leaves are chosen by number: by name, "a.b" would also mean field b of a struct a.
-        leaves = [i for i, path in enumerate(reader.reader.column_paths) if path[0] in names]
-        batches = []
-        for group, position in enumerate(accumulate([0, *sizes[:-1]])):
-            if position >= piece.stop or position + sizes[group] <= piece.start:
-                continue
-            size = min(max(piece.rows, 64), _ARROW_BATCH_ROWS)
-            for batch in reader.reader.iter_batches(size, [group], leaves, use_threads=False):
-                low, high = max(piece.start - position, 0), piece.stop - position
-                if low < len(batch):
-                    batches.append(batch.slice(low, high - low))
-                position += len(batch)
-                if position >= piece.stop:
-                    break
-    if sum(map(len, batches)) != piece.rows:
-        raise ValueError("it has fewer rows than its footer says")
-    return pa.Table.from_batches(batches)
+@dataclass(frozen=True)
+class _Late:
+    batch: _Batch
+    name: str
+
+    def encoded(self, numbers: np.ndarray | None) -> Encoded:
+        return self.batch.encoded(self.name, numbers)
+
+
+def _counted(piece: Piece, value: pa.Scalar | range | None, field: pa.Field) -> pl.Series:
+    if isinstance(value, range):
+        values = pa.array(value[piece.rows.start : piece.rows.stop], pa.int64())
+    else:
+        values = pa.repeat(value, len(piece.rows))
+    return schemas.conform(values, field, piece.file.url)

@@ -76,11 +76,11 @@ def all_ones(at: Any, end: Any, count: Any) -> Any:
     while count > 0 and at < end:
         header, at = varint(at)
         size = header >> 1 if header & 1 else 1
-        if header < 0 or size > end - at:
+        if not 2 <= header < 2**32 or size > end - at:
             return False
         for byte in range(size):
-            wanted = (1 << max(min(count, 8), 0)) - 1 if header & 1 else 1
-            if load8(at + byte) & wanted != wanted:
+            wanted = (1 << max(min(count, 8), 0)) - 1 if header & 1 else 255
+            if load8(at + byte) & wanted != (wanted if header & 1 else 1):
                 return False
             count -= 8 if header & 1 else header >> 1
         at += size
@@ -95,7 +95,9 @@ def flags(at: Any, end: Any, count: Any, out: Any) -> Any:
         header, at = varint(at)
         packed = header & 1
         count = min((header >> 1) * 8 if packed else header >> 1, full - out)
-        if not 0 <= header < 2**31 or (count + 7 >> 3 if packed else 1) > end - at:
+        if not 2 <= header < 2**32 or (count + 7 >> 3 if packed else 1) > end - at:
+            return -1
+        if not packed and load8(at) > 1:
             return -1
         for i in range(0, count, 8):
             byte = load8(at + (i >> 3)) if packed else -(load8(at) & 1)
@@ -111,7 +113,7 @@ def flags(at: Any, end: Any, count: Any, out: Any) -> Any:
 def pick(
     at: Any,
     end: Any,
-    first: Any,
+    rows: Any,
     numbers: Any,
     i: Any,
     stop: Any,
@@ -119,16 +121,19 @@ def pick(
     all_rows: Any,
     out: Any,
 ) -> Any:
-    """Set out[i:stop] to `base` plus the codes of rows numbers[i:stop], the page's first being
-    `first`. Only those are unpacked. It gives the greatest code, or -1 if the page is damaged.
+    """Set out[i:stop] to `base` plus the codes of rows numbers[i:stop], of a page that has
+    rows[0] to rows[1]. Only those are unpacked, but every run is checked. It gives the greatest
+    code, or -1 if the page is damaged.
     """
-    bits, begin = load8(at), i
+    bits, begin, first = load8(at), i, rows[0]
     mask, at = (1 << bits) - 1, at + 1
-    while i < stop:
+    while first < rows[1]:
         header, at = varint(at)
         count = (header >> 1) * 8 if header & 1 else header >> 1
         size = (header >> 1) * bits if header & 1 else bits + 7 >> 3
-        if bits > 32 or not 0 <= header < 2**31 or at > end:
+        if bits > 32 or not 2 <= header < 2**32 or at > end:
+            return -1
+        if not header & 1 and load64(at) & (1 << 8 * size) - 1 > mask:
             return -1
         # Some writers leave out the padding of the last group.
         count = count if size <= end - at else (end - at) * 8 // bits * (header & 1)

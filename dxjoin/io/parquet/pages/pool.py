@@ -1,5 +1,6 @@
 """The values of a column's dictionary and plain pages as one pool, and rows as codes into that."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,13 @@ import polars as pl
 import pyarrow as pa
 from numba import boolean, int64, uint32
 
-from dxjoin.io.parquet.pages import hybrid, snappy
-from dxjoin.io.parquet.pages.stored import StoredColumn
+from dxjoin.io.parquet.decoder import Decoder
+from dxjoin.io.parquet.locating import Part
+from dxjoin.io.parquet.pages import hybrid, inflating
 from dxjoin.io.parquet.pages.table import (
-    ADDRESS,
     BASE,
     BODY,
-    COMPRESSED,
+    CHECKSUM,
     DICTIONARY,
     FIELDS,
     FLAGS,
@@ -21,23 +22,24 @@ from dxjoin.io.parquet.pages.table import (
     IN_PAGE,
     INDEXED,
     KIND,
+    NULLS,
     PLACE,
     PLAIN,
     ROWS,
     SIZE,
-    STORED_SIZE,
     VALUES,
-    Unusual,
     page_table,
 )
-from dxjoin.kernels.buffers import VIEW_BYTES, array_of, decimals, from_arrow, series_of
+from dxjoin.io.parquet.structures import FIXED
+from dxjoin.io.parquet.walker import Damaged
+from dxjoin.io.ranges import Fetcher
+from dxjoin.kernels.buffers import VIEW_BYTES, array_of, from_big_endian, widened
 from dxjoin.kernels.compiled import inlined, kernel, reads, writes
-from dxjoin.kernels.gather import counting, take, true_positions
+from dxjoin.kernels.gather import counting, take
 from dxjoin.kernels.memory import (
     buffer,
     count_ones,
     empty,
-    filled,
     load32,
     load64,
     move,
@@ -53,33 +55,37 @@ _VIEW = np.dtype(f"V{VIEW_BYTES}")
 class Pool:
     """It has only the pages that some rows need."""
 
-    def __init__(self, stored: StoredColumn, height: int, rows: np.ndarray) -> None:
-        self._type, width, raw = stored.type, stored.width, stored.read()
-        self._table = table = page_table(raw, stored.optional, height)
+    def __init__(
+        self, decoder: Decoder, parts: Sequence[Part], rows: np.ndarray, fetcher: Fetcher
+    ) -> None:
+        self._decoder, self._file, width = decoder, parts[0].group.file, decoder.width
+        self._height = sum(part.rows for part in parts)
+        raw = fetcher.read([range for part in parts for range in part.ranges])
+        self._table = table = page_table(raw, parts, decoder.stored.optional)
         chosen = np.zeros(len(table) // FIELDS, np.bool_)
         _choose(table, rows, chosen)
-        text_bytes, size, most = _lay_out(table, chosen, 0)
-        if size >= 2**31:
-            raise Unusual
-        self._data = data = buffer(size)  # The table has only addresses into it.
-        _lay_out(table, chosen, data.ctypes.data)
-        _inflate(table.reshape(-1, FIELDS)[chosen], raw, data, stored.codec)
-        slots, valid = data if width else empty(most + 1, _VIEW), buffer(height)
+        text_bytes, size, most = _lay_out(table, chosen, 0, max(width, VIEW_BYTES))
+        pages = table.reshape(-1, FIELDS)[chosen]
+        inflating.verify(pages, raw)
+        # The table has only addresses into it.
+        self._data = data = inflating.inflate(pages, raw, parts[0].group.chunks[0].codec, size)
+        _lay_out(table, chosen, data.ctypes.data, max(width, VIEW_BYTES))
+        slots, valid = data if width else empty(most + 1, _VIEW), buffer(self._height)
         addresses = data.ctypes.data, slots.ctypes.data, valid.ctypes.data
         count, nulls = _fill(table, width, *addresses)
         if count < 0:
-            raise Unusual
-        self._valid = valid[:height].view(np.bool_) if nulls else None
+            raise Damaged("a page does not have the values that its header says")
+        self._valid = valid[: self._height].view(np.bool_) if nulls else None
         count += nulls  # A null's code is that of the zero after the values.
-        self._slots = data[: count * width].view(f"u{width}") if width else slots[:count]
+        self._slots = data[: count * width].view(f"V{width}") if width else slots[:count]
         self._text = data[: 0 if width else text_bytes]
         self._ascii = bool(width or self._text.max(initial=0) < 128)
 
     def has(self, rows: np.ndarray) -> bool:
         return bool(_choose(self._table, rows, np.zeros(len(self._table) // FIELDS, np.bool_)))
 
-    def rows(self, rows: np.ndarray, every: bool) -> Encoded:
-        slots, valid = self._slots, self._valid
+    def rows(self, rows: np.ndarray, distinct: bool) -> Encoded:
+        slots, valid, every = self._slots, self._valid, distinct and len(rows) == self._height
         if valid is not None:
             codes = self._codes_with_nulls(rows, every, valid)
         elif every and (self._table[KIND::FIELDS] == PLAIN).all():
@@ -87,56 +93,37 @@ class Pool:
         else:
             codes = self._codes(rows, every)
         null = len(slots) - 1
-        if 2 * len(slots) <= len(codes) or (slots.dtype == _VIEW and every):
+        if 2 * len(slots) <= len(codes) or (every and not self._decoder.width):
             return self._series(slots, None if valid is None else counting(null + 1) < null), codes
         return self._series(take(slots, codes), None if valid is None else codes < null), None
 
     def _codes(self, values: np.ndarray, every: bool) -> np.ndarray:
-        codes = empty(len(values), np.uint32)
+        codes = empty(len(values) + 1, np.uint32)  # `_spread` looks at one more.
         if not _locate(self._table, values, every, codes):
-            raise Unusual
-        return codes
+            raise Damaged("a page's indices into its dictionary are damaged")
+        return codes[:-1]
 
     def _codes_with_nulls(self, rows: np.ndarray, every: bool, valid: np.ndarray) -> np.ndarray:
-        present = true_positions(valid if every else take(valid, rows))
-        values = counting(len(present))
-        if not every:
+        if every:
+            values = counting(np.count_nonzero(valid))
+        else:
             values = empty(len(rows), np.uint32)
-            values = values[: _without_nulls(valid, rows, values)]
-        codes = filled(len(rows), len(self._slots) - 1, np.uint32)
-        codes[present] = self._codes(values, every)
+            values, valid = values[: _without_nulls(valid, rows, values)], take(valid, rows)
+        present, codes = self._codes(values, every), empty(len(rows), np.uint32)
+        _spread(valid, present.ctypes.data, len(self._slots) - 1, codes)
         return codes
 
     def _series(self, slots: np.ndarray, valid: np.ndarray | None) -> pl.Series:
-        if pa.types.is_decimal128(self._type):
-            return decimals(slots.view(f"i{slots.itemsize}"), self._type, valid)
-        if slots.dtype != _VIEW:
-            narrowed = slots.astype(f"u{self._type.byte_width}", copy=False)
-            return series_of(self._type, narrowed, valid)
-        array = array_of(pa.string_view(), slots, valid, [pa.py_buffer(self._text)])
-        if not self._ascii:
-            try:
-                array.validate(full=True)
-            except pa.ArrowInvalid:
-                raise Unusual from None
-        return from_arrow(array)
-
-
-def _inflate(pages: np.ndarray, raw: np.ndarray, data: np.ndarray, codec: str) -> None:
-    if codec == "SNAPPY":
-        compressed = pages[:, COMPRESSED] > 0
-        if not snappy.inflate(pages[compressed, :4]):
-            raise Unusual
-        pages = pages[~compressed]
-    for page in pages.tolist():
-        start, to = page[ADDRESS] - raw.ctypes.data, page[PLACE] - data.ctypes.data
-        content: Any = raw[start : start + page[STORED_SIZE]]
-        try:
-            if page[COMPRESSED] and codec != "UNCOMPRESSED":
-                content = pa.decompress(content, page[SIZE], codec)
-            data[to : to + page[SIZE]] = np.frombuffer(content, np.uint8)[: page[SIZE]]
-        except (OSError, ValueError):
-            raise Unusual from None
+        decoder, text = self._decoder, []
+        type, fixed = decoder.paged, decoder.stored.physical == FIXED
+        assert type is not None
+        if pa.types.is_decimal(type):
+            slots = from_big_endian(slots) if fixed else widened(slots.view(f"i{slots.itemsize}"))
+        elif not decoder.width:
+            text = [pa.py_buffer(self._text)]
+        elif type.byte_width < decoder.width:
+            slots = slots.view(f"u{decoder.width}").astype(f"u{type.byte_width}")
+        return decoder.paged_series(array_of(type, slots, valid, text), self._file, self._ascii)
 
 
 @inlined
@@ -166,8 +153,8 @@ def _choose(table: Any, numbers: Any, chosen: Any) -> bool:
     return ready
 
 
-@kernel(writes(int64), reads(boolean), int64)
-def _lay_out(table: Any, chosen: Any, data: int) -> Any:
+@kernel(writes(int64), reads(boolean), int64, int64)
+def _lay_out(table: Any, chosen: Any, data: int, spare: int) -> Any:
     """Place the chosen pages from `data` on: those with values, a spare slot, and then the rest.
 
     It gives the bytes of the first kind, the bytes of all, and the most values that they can have.
@@ -178,19 +165,20 @@ def _lay_out(table: Any, chosen: Any, data: int) -> Any:
             page = number * FIELDS
             if chosen[number] and (table[page + KIND] == INDEXED) == indexed:
                 table[page + PLACE], to = to, to + table[page + SIZE]
-                values += 0 if indexed else max(table[page + VALUES], table[page + ROWS])
+                most = max(table[page + VALUES], table[page + ROWS])
+                values += 0 if indexed else min(most, table[page + SIZE] // 4)
         if not indexed:
-            middle, to = to, to + VIEW_BYTES
+            middle, to = to, to + spare
     return middle - data, to - data, values
 
 
 @inlined
 def _views(at: Any, end: Any, count: Any, data: Any, to: Any) -> Any:
-    """Store a view of each of a page's strings, which follow their lengths."""
+    """Store a view of each of a page's strings, which follow their lengths. It gives their end."""
     for _ in range(count):
         length, at = load32(at), at + 4
         if length > end - at:
-            return False
+            return end + 1
         head, tail = load32(at), load64(at + 4)
         if length <= 12:
             head &= (1 << 8 * min(length, 4)) - 1
@@ -201,7 +189,7 @@ def _views(at: Any, end: Any, count: Any, data: Any, to: Any) -> Any:
         store32(to + 4, head)
         store64(to + 8, tail)
         at, to = at + length, to + VIEW_BYTES
-    return True
+    return at
 
 
 @kernel(writes(int64), int64, int64, int64, int64)
@@ -230,10 +218,12 @@ def _fill(table: Any, width: int, data: int, pool: int, valid: int) -> Any:
                 store8(flag, 0)  # So that a page of ASCII text has no high byte.
         values, to = table[page + VALUES], pool + count * slot
         table[page + BODY], table[page + BASE] = at, count
-        if values < 0:
+        if values < 0 or (at and table[page + NULLS] > 0 and values == rows):
             return -1, False
         if at and table[page + KIND] != INDEXED:
-            if not (values * width <= end - at if width else _views(at, end, values, data, to)):
+            after = at + values * width if width else _views(at, end, values, data, to)
+            # A checksum does not cover the header, but its writers do not pad a page.
+            if after > end or (after < end and table[page + CHECKSUM] >= 0):
                 return -1, False
             if width and to != at:
                 move(to, at, values * width)
@@ -259,8 +249,8 @@ def _locate(table: Any, numbers: Any, every: bool, codes: Any) -> bool:
                 codes[np.uint64(i)] = table[page + BASE] + numbers[np.uint64(i)] - first
         elif stop > start:
             at, end = table[page + BODY], table[page + PLACE] + table[page + SIZE]
-            base = table[owner + BASE]
-            greatest = hybrid.pick(at, end, first, numbers, start, stop, base, every, codes)
+            base, rows = table[owner + BASE], (first, first + table[page + VALUES])
+            greatest = hybrid.pick(at, end, rows, numbers, start, stop, base, every, codes)
             if not 0 <= greatest < table[owner + VALUES]:
                 return False
         first, start = first + table[page + VALUES], stop
@@ -279,3 +269,12 @@ def _without_nulls(valid: Any, numbers: Any, out: Any) -> int:
         out[np.uint64(count)] = before + count_ones(within)
         count += valid[np.uint64(number)]
     return count
+
+
+@kernel(reads(boolean), int64, int64, writes(uint32))
+def _spread(valid: Any, codes: int, null: int, out: Any) -> None:
+    """Give the rows that are not null the codes at this address, in turn."""
+    for i in range(len(out)):
+        present = np.int64(valid[i])
+        out[i] = null ^ (load32(codes) ^ null) & -present
+        codes += 4 * present

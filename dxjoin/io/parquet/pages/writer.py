@@ -1,5 +1,6 @@
 """Writes late rows as a Parquet file of flat columns, in pages that every reader knows."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
@@ -114,7 +115,8 @@ class PageWriter:
         stored = snappy.deflate(*parts) if self._compression == "snappy" else np.concatenate(parts)
         if self._compression not in ("snappy", "none"):
             stored = pa.compress(stored, self._compression.replace("lz4", "lz4_raw"))
-        header = thrift.encode({**thrift.ints({1: kind, 2: size, 3: len(stored)}), **own})
+        checksum = (zlib.crc32(stored) ^ 2**31) - 2**31  # Thrift's numbers have a sign.
+        header = thrift.encode(thrift.ints({1: kind, 2: size, 3: len(stored), 4: checksum}) | own)
         self._out.write(header)
         self._out.write(stored)
         return len(header) + size
