@@ -6,7 +6,7 @@ from dxjoin.errors import OptionError
 from dxjoin.expr.tree import Literal
 from dxjoin.options import check
 from dxjoin.plan.asof import asof_join
-from dxjoin.query.bind_join import Keys, _right_fields
+from dxjoin.query.bind_join import Keys, right_fields
 from dxjoin.sql.relation import Relation
 
 KINDS = ("left", "inner", "semi", "anti")
@@ -55,7 +55,7 @@ def join_asof(
     if how in ("semi", "anti"):
         return Relation(plan, left.fields)
     merged = tuple(field for keys in (ordered, equal) if keys.merged for field in keys.right)
-    return Relation(plan, left.fields + _right_fields(left, right, Keys((), merged, True), suffix))
+    return Relation(plan, left.fields + right_fields(left, right, Keys((), merged, True), suffix))
 
 
 def _length_of_time(text: str) -> Any:

@@ -76,7 +76,7 @@ def join(
     _check_arguments(how, keys, condition, validate, method)
     equal = "not_distinct" if keys.nulls_equal else "eq"
     parts = [_equality(equal, *pair) for pair in keys.pairs()]
-    fields = left.fields + _right_fields(left, right, keys, suffix)
+    fields = left.fields + right_fields(left, right, keys, suffix)
     if condition is not None:
         parts.append(_condition(text(condition), left, right, fields))
 
@@ -127,7 +127,7 @@ def _equality(function: str, left: Field, right: Field) -> Expr:
     return call(function, *(replace(field.column, name=field.name) for field in (left, right)))
 
 
-def _right_fields(left: Relation, right: Relation, keys: Keys, suffix: str) -> tuple[Field, ...]:
+def right_fields(left: Relation, right: Relation, keys: Keys, suffix: str) -> tuple[Field, ...]:
     """A merged key or a clashing name is hidden, and can still be reached as `table.name`."""
     on_left = {field.name.lower() for field in left.visible}
     taken = on_left | {field.name.lower() for field in right.visible}
@@ -168,6 +168,9 @@ def _with_merged_keys(join: Join, fields: tuple[Field, ...], keys: Keys) -> Rela
             shown[left.column] = right.column
             continue
         type = types.union_type(left.column.type, right.column.type)
+        if type is None and (left.column.guessed or right.column.guessed):
+            # A CSV file's integers were only a guess, and are compared with text as text.
+            type = next(filter(types.is_text, (left.column.type, right.column.type)), None)
         if type is None:
             type = _float_key(left, right)
             plan = _fits(plan, join.left, left, type)

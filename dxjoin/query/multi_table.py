@@ -10,8 +10,17 @@ from dxjoin.query.query import Query, scan, suffix_for
 from dxjoin.sql import Relation, bind_statement
 
 
-def sql(text: str, tables: Mapping[str, Any] | None = None, **named: Any) -> Query:
-    """A SELECT statement in DuckDB's dialect, over tables given by name."""
+def sql(
+    text: str,
+    tables: Mapping[str, Any] | None = None,
+    *,
+    parameters: Mapping[str, Any] | Sequence[Any] | None = None,
+    **named: Any,
+) -> Query:
+    """A SELECT statement in DuckDB's dialect, over tables given by name.
+
+    `parameters` has the values of `$name`, or in a list those of `?` and `$1`.
+    """
     if not isinstance(tables, Mapping | None):
         raise OptionError("tables maps names to tables, as in tables={'t': 'data/t.parquet'}.")
     given = {**(tables or {}), **named}
@@ -26,7 +35,8 @@ def sql(text: str, tables: Mapping[str, Any] | None = None, **named: Any) -> Que
             opened[name] = scan(given[name], name=name)
         return opened[name].relation
 
-    return Query(bind_statement(columns.text(text), open_table), "", _options([*opened.values()]))
+    bound = bind_statement(columns.text(text), open_table, parameters)
+    return Query(bound, "", _options([*opened.values()]))
 
 
 def chain(tables: Iterable[Any]) -> Query:

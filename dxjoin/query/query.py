@@ -1,43 +1,38 @@
 """`Query`, a thin and immutable handle on a logical plan, and `scan`, which starts one."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-import polars as pl
 import pyarrow as pa
 
 from dxjoin import execution, io, types
 from dxjoin.errors import OptionError
 from dxjoin.expr.tree import Column
-from dxjoin.io.frames.to_polars import to_polars
 from dxjoin.io.source import Source
-from dxjoin.options import Options, check
+from dxjoin.io.text import GUESSED
+from dxjoin.options import check
 from dxjoin.plan.logical import Aggregate, Filter, Limit, Node, Scan
-from dxjoin.plan.traverse import walk
-from dxjoin.query import bind_join, columns, notebook
+from dxjoin.query import bind_asof, bind_join, columns, notebook
 from dxjoin.query.bind_map import map_batches
 from dxjoin.query.diagnosis import Diagnosis, diagnose
 from dxjoin.query.progress_bar import progress_bar
+from dxjoin.query.runnable import Names, Runnable
 from dxjoin.sql.relation import Item, Relation
 
 if TYPE_CHECKING:
-    import dask.dataframe as dd
     import pandas as pd
-
-Names = str | Sequence[str]
 
 
 def scan(data: Any, *, name: str | None = None, **settings: Any) -> "Query":
-    """A table: Parquet or CSV (a file, folder, glob, URL or list of those), or a Dask, pandas,
-    Arrow or Polars frame.
+    """A table: Parquet, CSV or JSON lines (a file, folder, glob, URL or list of those), a Delta or
+    Iceberg table, a Dask, pandas, Arrow or Polars frame, or an Arrow stream.
 
     `name` qualifies its columns, as in `name.column`; the default is the file's or folder's stem.
-    `settings` are `format`, `types` (column -> type), `storage_options`, and for CSV `separator`,
-    `header`, `names`, `null_values`, `encoding`, `skip_rows`, `decimal` and `date_format`.
+    `settings` are `format`, `types` (column -> type), `storage_options`, a lake table's `version`,
+    and for CSV `separator`, `quote`, `escape`, `header`, `names`, `null_values`, `encoding`,
+    `skip_rows`, `decimal` and `date_format`.
     """
     if isinstance(data, Query):
         if settings:
@@ -50,41 +45,19 @@ def scan(data: Any, *, name: str | None = None, **settings: Any) -> "Query":
 
 
 def _scan_of(source: Source, given: Mapping[str, Any]) -> "Query":
-    fields = tuple((Column.new(field.name, field.type), field.name) for field in source.schema)
+    fields = tuple(
+        (Column.new(field.name, field.type, guessed=field.metadata == GUESSED), field.name)
+        for field in source.schema
+    )
     plan = Scan(source, source.name or "table", fields)
     return Query(Relation.of(plan, source.name or None), source.name, given)
 
 
-class Query:
+class Query(Runnable):
     """A lazy table. Methods return a new Query; only the outputs run anything.
 
     Expressions are SQL text, in DuckDB's dialect.
     """
-
-    def __init__(self, relation: Relation, name: str, given: Mapping[str, Any]) -> None:
-        self.relation = relation
-        self.name = name
-        """The table's name or alias; after a join, that of the first table."""
-        self.given = given
-        """The options that were set on this query or on its inputs."""
-
-    @cached_property
-    def schema(self) -> pa.Schema:
-        return pa.schema((field.name, field.column.type) for field in self.relation.visible)
-
-    @property
-    def columns(self) -> list[str]:
-        return [field.name for field in self.relation.visible]
-
-    @cached_property
-    def node(self) -> Node:
-        """The logical plan, whose columns are those of `schema`."""
-        return self.relation.output().plan
-
-    @property
-    def settings(self) -> Options:
-        """The options that a run would use now."""
-        return Options.resolve(**self.given)
 
     def __repr__(self) -> str:
         described = ", ".join(f"{field.name} {types.describe(field.type)}" for field in self.schema)
@@ -139,6 +112,48 @@ class Query:
         )
         return Query(joined, self.name, {**other.given, **self.given})
 
+    def join_asof(
+        self,
+        other: Any,
+        on: str | None = None,
+        by: Names | None = None,
+        *,
+        left_on: str | None = None,
+        right_on: str | None = None,
+        left_by: Names | None = None,
+        right_by: Names | None = None,
+        direction: str = "backward",
+        tolerance: Any = None,
+        strict: bool = False,
+        how: str = "left",
+        nulls_equal: bool = False,
+        suffix: str | None = None,
+        method: Any = None,
+    ) -> "Query":
+        """Join each row with the row of `other` that is nearest in `on`. Neither need be sorted.
+
+        by: keys that must be equal. Like `on`, they appear once; left_ and right_ forms keep both.
+        direction: backward (the latest at or before), forward, or nearest.
+        tolerance: the greatest distance: a number, a timedelta, or text such as "2 seconds".
+        strict: whether an equal value does not match.
+        how: left, inner, semi or anti.
+        """
+        other = scan(other)
+        joined = bind_asof.join_asof(
+            self.relation,
+            other.relation.fresh(),
+            (on, left_on, right_on),
+            (by, left_by, right_by),
+            suffix=suffix_for(other) if suffix is None else columns.text(suffix),
+            how=how,
+            direction=direction,
+            tolerance=tolerance,
+            strict=strict,
+            nulls_equal=nulls_equal,
+            method=method,
+        )
+        return Query(joined, self.name, {**other.given, **self.given})
+
     def filter(self, predicate: str) -> "Query":
         """The rows for which the predicate is true, not false or null."""
         from dxjoin.sql.expressions import bind_predicate
@@ -148,11 +163,15 @@ class Query:
 
     def select(self, /, *items: Names, **named: str) -> "Query":
         """Just these columns, as in `select("a", "t.*", "b + 1 as c", d="a * 2")`."""
-        return self._with(columns.select(self.relation, self._items(items, named)))
+        return self._with(columns.selected(self.relation, columns.texts(*items), named))
 
     def with_columns(self, /, *items: Names, **named: str) -> "Query":
         """Add or replace columns. Each expression sees the columns as they were before the call."""
-        return self._with(columns.assign(self.relation, self._items(items, named)))
+        return self._with(columns.assigned(self.relation, columns.texts(*items), named))
+
+    def unnest(self, *names: Names) -> "Query":
+        """A row for each element of these lists, side by side. An empty list gives no row."""
+        return self._with(columns.unnested(self.relation, columns.texts(*names)))
 
     def rename(self, names: Mapping[str, str] | None = None, /, **named: str) -> "Query":
         """Rename columns, as in `rename({"old": "new"})` or `rename(old="new")`."""
@@ -210,6 +229,10 @@ class Query:
 
     # Running
 
+    def head(self, n: int = 5) -> "pd.DataFrame":
+        """The first `n` rows, in pandas."""
+        return self.limit(n).to_pandas()
+
     @progress_bar()
     def persist(self) -> "Query":
         """Run the query, and return one over its rows. Dask holds them until that is dropped."""
@@ -217,98 +240,12 @@ class Query:
             scan(self.to_arrow(), name=self.name or None).relation.plan.source, self.given
         )
 
-    def __arrow_c_schema__(self) -> object:
-        return self.schema.__arrow_c_schema__()
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """The result for Polars, DuckDB, pyarrow and the like, computed as they ask for batches."""
-        schema, frames = self.schema, execution.stream(self.node, self.settings)
-        batches = (batch for x in frames for batch in io.to_arrow([x], schema).to_batches())
-        reader = pa.RecordBatchReader.from_batches(schema, batches)
-        return reader.__arrow_c_stream__(requested_schema)
-
-    def to_arrow(self) -> pa.Table:
-        return io.to_arrow(self._collected(), self.schema)
-
-    def to_polars(self) -> pl.DataFrame:
-        return to_polars(self._collected(), self.schema)
-
-    def to_pandas(self) -> "pd.DataFrame":
-        """The result, with nullable dtypes for integers and booleans."""
-        return io.to_pandas(self._collected(), self.schema)
-
-    @progress_bar()
-    def to_dask(self) -> "dd.DataFrame":
-        """Runs the stages that planning needs, and returns the last one as a lazy DataFrame."""
-        convert = partial(io.to_pandas, schema=self.schema)
-        return execution.lazy(self.node, self.settings, convert, convert([]))
-
-    def head(self, n: int = 5) -> "pd.DataFrame":
-        """The first `n` rows, in pandas."""
-        return self.limit(n).to_pandas()
-
-    @progress_bar()
-    def count(self) -> int:
-        """The number of rows."""
-        return execution.count(self.node, self.settings)
-
-    @progress_bar()
-    def to_parquet(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        overwrite: bool = False,
-        partition_by: Names | None = None,
-        compression: str | None = "snappy",
-        storage_options: Mapping[str, Any] | None = None,
-    ) -> "execution.Run":
-        """Write one file if the path ends in .parquet, and otherwise a folder."""
-        sink = io.ParquetSink(
-            path,
-            self.schema,
-            inputs=self._inputs(),
-            overwrite=overwrite,
-            partition_by=partition_by,
-            compression=compression,
-            storage_options=storage_options,
-        )
-        return execution.write(self.node, sink, self.settings)
-
-    @progress_bar()
-    def to_csv(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        overwrite: bool = False,
-        separator: str | None = None,
-        storage_options: Mapping[str, Any] | None = None,
-    ) -> "execution.Run":
-        """Write one file if the path ends in .csv, .tsv or .csv.gz, and otherwise a folder."""
-        sink = io.CsvSink(
-            path,
-            self.schema,
-            inputs=self._inputs(),
-            overwrite=overwrite,
-            separator=separator,
-            storage_options=storage_options,
-        )
-        return execution.write(self.node, sink, self.settings)
-
-    @progress_bar()
-    def explain(self, analyze: bool = False) -> "execution.Plan":
-        """The plan, with estimates. With `analyze` the query runs, and real figures are added."""
-        return execution.explain(self.node, self.settings, analyze)
-
     @progress_bar()
     def diagnose(self) -> Diagnosis:
         """Why each join lost or multiplied rows. It runs its own queries, and changes nothing."""
         # A method or an order was chosen for this query's joins, and may not suit those that ask.
         given = {**self.given, "method": "auto", "order": "auto", "estimates": "sample"}
         return diagnose(self.node, lambda plan: Query(Relation.of(plan), "", given))
-
-    @progress_bar()
-    def _collected(self) -> list[pl.DataFrame]:
-        return execution.collect(self.node, self.settings)[0]
 
     def _with(self, relation: Relation) -> "Query":
         return Query(relation, self.name, self.given)
@@ -318,10 +255,6 @@ class Query:
 
     def _items(self, listed: Sequence[Names], named: Mapping[str, str]) -> list[Item]:
         return columns.items(self.relation, columns.texts(*listed), named)
-
-    def _inputs(self) -> list[str]:
-        scans = (node for node in walk(self.node) if isinstance(node, Scan))
-        return [path for node in scans for path in node.source.paths]
 
 
 @dataclass(frozen=True)

@@ -135,3 +135,12 @@ def test_joins_without_keys_null_keys_that_match_and_no_rows():
 def test_on_workers(client):
     join = only(dx.scan({"k": [1, 2, 2]}).join({"k": [2, 2]}, on="k"))
     assert (join.rows, join.left.matched, join.multipliers[0].key) == (4, 2, (2,))
+
+
+def test_an_as_of_join_counts_the_rows_that_it_chose():
+    trades = dx.scan({"s": ["a", "a", "a", "b"], "t": [1, 5, 6, 5]})
+    quotes = {"s": ["a", "a", "a"], "t": [2, 3, 9]}
+    join = only(trades.join_asof(quotes, on="t", by="s"))
+    assert (join.how, join.rows, join.left.matched, join.right.matched) == ("left as-of", 4, 2, 1)
+    assert (join.left.failed_condition, join.left.examples[0].key) == (1, ("b",))
+    assert join.multipliers == ()

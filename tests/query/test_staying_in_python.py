@@ -138,3 +138,13 @@ def test_a_stream_that_fails_is_an_input_error():
 
     with pytest.raises(dx.InputError, match="connection dropped"):
         dx.scan(pa.RecordBatchReader.from_batches(NUMBERS.schema, batches()))
+
+
+def test_parameters_stay_values():
+    text = "x' or '1' = '1"
+    table = {"t": [text, "other"], "n": [1, 2]}
+    query = dx.sql(
+        "select n + $more from t where t = $t", {"t": table}, parameters={"t": text, "more": 2}
+    )
+    assert rows(query) == [(3,)]
+    assert rows(dx.sql("select t from t where n = ?", t=table, parameters=[2])) == [("other",)]
