@@ -97,7 +97,8 @@ class LakeSource:
         touched = tuple(sorted({span.unit for batch in drawn for span in batch}))
         units = {number: unit for unit, number in enumerate(touched)}
         batches = [tuple(span._replace(unit=units[span.unit]) for span in batch) for batch in drawn]
-        return self._reader(touched).splits_at([[batch] for batch in batches], selection)
+        reader = self._reader(touched)
+        return reader.splits_at([[batch] for batch in batches], selection, sampled=True)
 
     def _wanted(self, selection: Selection) -> tuple[int, ...]:
         """The files that the log does not rule out."""
