@@ -62,7 +62,7 @@ def _snapshot(dataset: Any) -> Snapshot | None:
         mapping=ColumnMapping(
             tuple(by_name(field) for field in dataset.schema if field.name not in partitions)
         ),
-        files=[LiveFile(fs, path, size, ()) for path, size in zip(paths, sizes, strict=True)],
+        files=[LiveFile(fs, path, size, None) for path, size in zip(paths, sizes, strict=True)],
         rows=[None] * len(paths),
         constants=constants,
         partitions=partitions,

@@ -64,7 +64,7 @@ def delta_snapshot(data: Any, version: Version, options: storage.Options) -> Sna
             roots=[url],
             schema=pa.schema((field.name, bare(field.type)) for field in log.schema),
             mapping=ColumnMapping(log.identities()),
-            files=[LiveFile(fs, path, size, ()) for path, size in zip(paths, sizes, strict=True)],
+            files=[LiveFile(fs, path, size, None) for path, size in zip(paths, sizes, strict=True)],
             rows=log.rows,
             constants=log.partition_values(),
             partitions=log.partitions,

@@ -54,7 +54,7 @@ def _snapshot(table: Table, version: Version, options: storage.Options) -> Snaps
         if file.key_metadata:
             raise unsupported(name, "encrypted data files")
         fs = file_system(*urlparse(file.file_path)[:2])
-        return LiveFile(fs, fs._strip_protocol(file.file_path), file.file_size_in_bytes, ())
+        return LiveFile(fs, fs._strip_protocol(file.file_path), file.file_size_in_bytes, None)
 
     read_deletes = lru_cache(64)(partial(_read_deletes, table.io))
 
