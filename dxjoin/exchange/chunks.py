@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,18 +20,13 @@ _MAPPED_AT_ONCE = 4
 
 @dataclass(frozen=True)
 class Portion:
-    """Some rows of every chunk: a range of buckets, and one of `shares` equal parts of that."""
+    """Some rows of a piece: a range of buckets, and one of `shares` consecutive parts of that."""
 
     buckets: tuple[int, int] | None = None
     share: int = 0
     shares: int = 1
-
-    def of(self, starts: np.ndarray) -> tuple[int, int]:
-        """The first row, and the number of rows."""
-        first, last = self.buckets or (0, len(starts) - 1)
-        start, rows = int(starts[first]), int(starts[last]) - int(starts[first])
-        skipped = rows * self.share // self.shares
-        return start + skipped, rows * (self.share + 1) // self.shares - skipped
+    in_order: bool = False
+    """Whether buckets must be read in the order of the pieces, which takes more requests."""
 
 
 @dataclass(frozen=True)
@@ -42,51 +37,85 @@ class Chunk:
     bytes: int
     data: pl.DataFrame | tuple[ScratchFile, range]
 
-    def spilled(self, file: ScratchFile, task: Task) -> "Chunk":
-        assert isinstance(self.data, pl.DataFrame)
-        if not self.data.width:
+    def spilled(self, file: ScratchFile, task: Task | None) -> "Chunk":
+        if not isinstance(self.data, pl.DataFrame) or not self.data.width:
             return self
         place = file.append(to_batch(self.data))
-        task.tally.add(QUERY, "bytes_spilled", len(place))
+        if task:
+            task.tally.add(QUERY, "bytes_spilled", len(place))
         return replace(self, data=(file, place))
 
-    def size(self, portion: Portion) -> float:
-        """About how many bytes the portion has."""
-        return portion.of(self.starts)[1] * (self.bytes / int(self.starts[-1]) + 8)
+
+class Cut(NamedTuple):
+    """Consecutive rows of a chunk. A reader meets every chunk, so this must cost little."""
+
+    data: Any
+    start: int
+    rows: int
+    size: float
+
+
+def cuts_of(chunks: Iterable[Chunk], portion: Portion) -> list[Cut]:
+    first, last = portion.buckets or (0, -1)
+    spans = [(chunk, int(chunk.starts[first]), int(chunk.starts[last])) for chunk in chunks]
+    total = sum(stop - start for _, start, stop in spans)
+    skipped = total * portion.share // portion.shares
+    wanted = total * (portion.share + 1) // portion.shares - skipped
+    cuts = []
+    for chunk, start, stop in spans:
+        if (rows := min(stop - start - skipped, wanted)) > 0:
+            size = rows * (chunk.bytes / int(chunk.starts[-1]) + 8)
+            cuts.append(Cut(chunk.data, start + skipped, rows, size))
+            wanted -= rows
+        skipped = max(skipped - (stop - start), 0)
+    return cuts
 
 
 def frames_of(
     chunks: Iterable[Chunk], names: list[str], portion: Portion, limit: float
 ) -> Iterator[pl.DataFrame]:
-    """The portion of the chunks, in order, put together until a frame has `limit` bytes."""
-    run, size = list[Chunk](), 0.0
-    for chunk in chunks:
-        if own := chunk.size(portion):
-            run.append(chunk)
-            # Joining chunks copies them, which a long one does not need.
-            if (size := size + own) >= limit or portion.of(chunk.starts)[1] >= _LONG_ROWS:
-                yield stack([pl.DataFrame(part) for part in slices(run, names, portion)])
-                run, size = [], 0.0
-    if run:
-        yield stack([pl.DataFrame(part) for part in slices(run, names, portion)])
+    return framed(cuts_of(chunks, portion), names, limit)
 
 
-def slices(
-    chunks: list[Chunk], names: list[str], portion: Portion
-) -> Iterator[pl.DataFrame | pa.RecordBatch]:
-    """One frame for each run of chunks in memory, and one copied batch for each run on disk.
+def framed(cuts: Iterable[Cut], names: list[str], limit: float) -> Iterator[pl.DataFrame]:
+    """The cuts, in order, put together until a frame has `limit` bytes.
 
-    A reader meets every chunk, so the work for each must be next to nothing.
+    Where a frame ends depends on the cuts' sizes alone, and not on where they came from, so that a
+    task which runs again sees the same batches.
     """
+    run, size = list[Cut](), 0.0
+    for cut in cuts:
+        run.append(cut)
+        # Joining cuts copies them, which a long one does not need.
+        if (size := size + cut.size) >= limit or cut.rows >= _LONG_ROWS:
+            yield stack([pl.DataFrame(part) for part in slices(run, names)])
+            run, size = [], 0.0
+    if run:
+        yield stack([pl.DataFrame(part) for part in slices(run, names)])
+
+
+def slices(cuts: list[Cut], names: list[str]) -> Iterator[pl.DataFrame | pa.RecordBatch]:
+    """One frame for each run of cuts in memory, and one copied batch for each run on disk."""
     if not names:
-        yield pl.DataFrame(height=sum(portion.of(chunk.starts)[1] for chunk in chunks))
+        yield pl.DataFrame(height=sum(cut.rows for cut in cuts))
         return
-    for in_memory, run in groupby(chunks, lambda chunk: isinstance(chunk.data, pl.DataFrame)):
-        places: list[tuple[Any, tuple[int, int]]] = [(c.data, portion.of(c.starts)) for c in run]
-        if in_memory:
+    for width, run in groupby(_joined(cuts), lambda place: getattr(place[0], "width", None)):
+        places = list(run)
+        if width is not None:
             frame = stack([data.slice(*rows) for data, rows in places])
             yield pl.DataFrame([frame.get_column(name) for name in names])
         else:
             steps = range(0, len(places), _MAPPED_AT_ONCE)
             copies = [copied(places[n : n + _MAPPED_AT_ONCE], names) for n in steps]
             yield copies[0] if len(copies) == 1 else pa.concat_batches(copies)
+
+
+def _joined(cuts: list[Cut]) -> Iterator[tuple[Any, tuple[int, int]]]:
+    """The cuts of one message lie end to end in its frame, and need only one slice."""
+    data, start, rows, _ = cuts[0]
+    for cut in cuts[1:]:
+        if cut.data is not data or cut.start != start + rows:
+            yield data, (start, rows)
+            data, start, rows = cut.data, cut.start, 0
+        rows += cut.rows
+    yield data, (start, rows)

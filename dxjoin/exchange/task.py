@@ -1,21 +1,25 @@
 """What every task of a query is told, and what it reports."""
 
-from collections.abc import Callable, Iterator, Mapping
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from dxjoin.exchange.dask_internals import Seat, local_directory
 from dxjoin.kernels.rows import Rows
 
 if TYPE_CHECKING:
-    from dxjoin.exchange.stage import Dataset
+    from dxjoin.exchange.dataset import Directory
 
 T = TypeVar("T")
 Batches = Iterator[Rows]
 QUERY = -1
 """Stands for a node id in counts that belong to the whole query."""
+PHASES = ("reading", "filtering", "exchanging", "joining", "writing", "other")
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,15 @@ class Budget:
 class Settings:
     query: str
     budget: Budget
-    scratch_directory: str | None
+    chosen_directory: str | None
     analyze: bool
     polars_version: str
     depth: int
     """Of the plan."""
+
+    @property
+    def scratch_directory(self) -> str | None:
+        return self.chosen_directory or local_directory()
 
 
 class Tally(dict[tuple[int, str], Any]):
@@ -55,8 +63,15 @@ class Tally(dict[tuple[int, str], Any]):
             self.add(node, name, amount)
 
 
+@dataclass(frozen=True)
+class Outcome:
+    value: Any
+    tally: Tally
+    once: dict[str, Tally]
+
+
 class Cancelled(Exception):
-    """The query failed or was interrupted elsewhere."""
+    """The query failed or was interrupted elsewhere, or Dask has taken the task back."""
 
 
 class Activity:
@@ -70,38 +85,70 @@ class Activity:
     def of(self, query: str) -> Iterator[None]:
         self.running.append(query)
         try:
-            self.check(query)
             yield
         finally:
             self.running.remove(query)
-
-    def check(self, query: str) -> None:
-        if query in self.cancelled:
-            raise Cancelled
 
 
 ACTIVITY = Activity()
 
 
+class Cache:
+    """What a stage's tasks build once in each process. It does not travel with the stage."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def get(self, key: Hashable, build: Callable[[], T]) -> T:
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._values:
+                self._values[key] = build()
+            return self._values[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, ()
+
+
+@dataclass
+class Clock:
+    claimed: float = 0.0
+    """Seconds already charged to some node."""
+    phased: float = 0.0
+    """Seconds already charged to some phase."""
+
+
 @dataclass(frozen=True)
 class Task:
     settings: Settings
-    datasets: Mapping[str, "Dataset"]
+    datasets: Mapping[str, "Directory"]
     index: int
+    cache: Cache = field(default_factory=Cache)
+    seat: Seat | None = None
+    """Set on a cluster."""
     tally: Tally = field(default_factory=Tally)
     once: dict[str, Tally] = field(default_factory=dict)
     """Counts of work that several workers may repeat, to be taken from one of them."""
-    fetched: set[tuple[str, str]] = field(default_factory=set)
-    """The datasets that it has had rows of, and from which workers."""
-    clock: list[float] = field(default_factory=lambda: [0.0])
-    """Seconds already charged to some node."""
+    clock: Clock = field(default_factory=Clock)
 
     @property
     def budget(self) -> Budget:
         return self.settings.budget
 
-    def shared(self, key: tuple[Any, ...], build: Callable[[], T]) -> T:
+    def shared(self, key: Hashable, build: Callable[[], T]) -> T:
         """Build something once in this process for all of the stage's tasks."""
-        from dxjoin.exchange.store import STORE
+        return self.cache.get(key, build)
 
-        return STORE.once(key[0], key[1:], build, self)
+    def check(self) -> None:
+        """Stop here if no one wants the result any longer."""
+        if self.settings.query in ACTIVITY.cancelled or (self.seat and self.seat.is_withdrawn()):
+            raise Cancelled
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Charge the time to one of `PHASES`, but for what a phase inside this one claims."""
+        start, before = time.perf_counter(), self.clock.phased
+        yield
+        own = time.perf_counter() - start - (self.clock.phased - before)
+        self.clock.phased += own
+        self.tally.add(QUERY, name, own)

@@ -1,9 +1,10 @@
-"""The only place that submits tasks. `run.py` has the life of a query."""
+"""A query on the client. `run.py` has the life of a query."""
 
+from dxjoin.exchange.jobs import progress
 from dxjoin.exchange.local_cluster import local_cluster
-from dxjoin.exchange.runners import map_tasks, progress
+from dxjoin.exchange.runners import map_tasks
 from dxjoin.execution.calibration import calibrate
-from dxjoin.execution.run import Run, collect, count, explain, lazy, stream, write
+from dxjoin.execution.run import Run, collect, count, defer, explain, lazy, stream, write
 from dxjoin.execution.statistics import TableStatistics, statistics
 from dxjoin.kernels.compiled import compile_all as warm_up
 from dxjoin.plan.explain import Plan
@@ -15,6 +16,7 @@ __all__ = [
     "calibrate",
     "collect",
     "count",
+    "defer",
     "explain",
     "lazy",
     "local_cluster",

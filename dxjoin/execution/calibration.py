@@ -12,7 +12,7 @@ from dxjoin.exchange.runners import current_runner, map_tasks
 from dxjoin.execution import constants
 from dxjoin.execution.executor import Executor
 from dxjoin.execution.outline import Outline
-from dxjoin.execution.run import attempted
+from dxjoin.execution.run import running
 from dxjoin.expr.tree import Column
 from dxjoin.io import open_source
 from dxjoin.joins import JoinFacts
@@ -115,7 +115,10 @@ def _trial(
 
     forced = Options(method=method, order="naive", broadcast_limit=2**30, seed=options.seed)
     forced = replace(forced, calibration_file=options.calibration_file)
-    runs = [attempted(measure, forced, Outline(sampled=False)) for _ in range(_REPEATS)]
+    runs = []
+    for _ in range(_REPEATS):
+        with running(forced, Outline(sampled=False)) as executor:
+            runs.append(measure(executor))
     return min(runs, key=lambda trial: trial.seconds)
 
 

@@ -1,7 +1,12 @@
 """The walk over a physical plan. It gives each node's stream, and runs the stages below it."""
 
+import threading
 import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 
 from dxjoin.cost.profile import Profile
 from dxjoin.exchange.stage import Dataset
@@ -15,7 +20,7 @@ from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import Stream
 from dxjoin.expr.tree import ids_of
 from dxjoin.operators import steps
-from dxjoin.operators.endings import ByHash, Discard
+from dxjoin.operators.endings import Discard, Splitter
 from dxjoin.operators.key_filter import RowFilter
 from dxjoin.plan import logical
 from dxjoin.plan.physical import HashJoin, Node, Operator, Problem, Region, inputs_of
@@ -37,7 +42,9 @@ class Executor:
         self._filters: dict[int, list[RowFilter]] = {}
         self._profiled: dict[int, str] = {}
         self._shared: dict[str, Dataset] = {}
-        self._regions: list[RegionRun] = []
+        self._region = ContextVar[RegionRun | None]("region", default=None)
+        """The one that this branch of the walk is in."""
+        self._sharing = defaultdict[str, threading.Lock](threading.Lock)
 
     def plan(self, node: logical.Node) -> Node:
         start = time.perf_counter()
@@ -54,7 +61,12 @@ class Executor:
             self._streams[node.id] = self._streams[node.id].filtered(row_filter, node.id)
         return self._streams[node.id]
 
-    def hold(self, node: Node, by: ByHash | None = None) -> Dataset:
+    def streams(self, nodes: Sequence[Node]) -> list[Stream]:
+        busy = [node for node in nodes if not self.is_started(node) and _has_stages(node)]
+        self.stages.overlap.together([partial(self.stream, node) for node in busy])
+        return [self.stream(node) for node in nodes]
+
+    def hold(self, node: Node, by: Splitter | None = None) -> Dataset:
         stream = self.stream(node)
         if by is None and not stream.steps and stream.held:
             return stream.held
@@ -63,24 +75,31 @@ class Executor:
         self.stages.tally.add(node.id, "bytes_shuffled" if by else "bytes_held", dataset.bytes)
         self._streams[node.id] = Stream.of(dataset, stream.names)
         del stream
-        if self._regions:
-            self._regions[-1].observe(node, dataset)
+        if region := self._region.get():
+            region.observe(node, dataset)
         return dataset
 
     def provide(self, node: Node, stream: Stream) -> None:
         """Take this for the node's stream, which its parent has a better way to make."""
-        self._streams[node.id] = stream.then(steps.Count(node.id))
+        self._streams[node.id] = stream.then(steps.Count(node.id, phase=_phase(node)))
 
     def shared(self, token: str, node: Node) -> Dataset:
         """The node's rows, computed once for all who ask with this token."""
-        if token not in self._shared:
-            self._shared[token] = self.stages.keep(f"keep_{node.label}", self.stream(node))
-        return self._shared[token]
+        with self.stages.overlap.waiting():
+            self._sharing[token].acquire()
+        try:
+            if token not in self._shared:
+                self._shared[token] = self.stages.keep(f"keep_{node.label}", self.stream(node))
+            return self._shared[token]
+        finally:
+            self._sharing[token].release()
 
     def restrict(self, node: Node, row_filter: RowFilter) -> None:
         """Filter a node's rows, as far down its plan as the filter may go."""
         below = [] if self.is_started(node) else columns_below(node)
-        moved = [(child, own) for child, mapping in below if (own := row_filter.on(mapping))]
+        # Some of a key's rows without the others would give results that never existed.
+        inner = row_filter if _is_row_by_row(node) else replace(row_filter, optional=False)
+        moved = [(child, own) for child, mapping in below if (own := inner.on(mapping))]
         for child, own in moved:
             self.restrict(child, own)
         if not moved:
@@ -111,11 +130,13 @@ class Executor:
         if isinstance(node, HashJoin):
             stream: Stream = node.choice.method.run(node, self._joins)
             return stream
-        self._regions.append(RegionRun(node, self, self._joins, self.stages))
+        run = RegionRun(node, self, self._joins, self.stages)
+        outer = self._region.set(run)
         try:
-            return self._regions[-1].stream()
+            return run.stream()
         finally:
-            self.as_run[node.id] = self._regions.pop().region
+            self._region.reset(outer)
+            self.as_run[node.id] = run.region
 
     def _count(self, node: logical.Node) -> float:
         """Run a plan, on its own terms, for `estimates="exact"`."""
@@ -126,3 +147,22 @@ class Executor:
         plan = nested.plan(node)
         nested.stages.run(f"count_{plan.label}", nested.stream(plan), Discard())
         return float(nested.stages.tally.get((plan.id, "rows"), 0))
+
+
+def _is_row_by_row(node: Node) -> bool:
+    if isinstance(node, Region):
+        return node.problem.how == "inner"
+    plain = logical.Filter | logical.Project | logical.Union | logical.Sort | logical.Checked
+    return isinstance(node, Operator) and isinstance(node.logical, plain)
+
+
+def _has_stages(node: Node) -> bool:
+    while isinstance(node, Operator) and isinstance(node.logical, logical.Filter | logical.Project):
+        node = node.inputs[0]
+    return not (isinstance(node, Operator) and isinstance(node.logical, logical.Scan))
+
+
+def _phase(node: Node) -> str:
+    if not isinstance(node, Operator):
+        return "joining"
+    return "reading" if isinstance(node.logical, logical.Scan) else "other"

@@ -1,69 +1,67 @@
 """A query's last stage as a Dask DataFrame."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
-from dask.task_spec import DataNode, Task, TaskRef
 
-from dxjoin.exchange import transport
-from dxjoin.exchange.runners import Job, OnCluster
-from dxjoin.exchange.stage import Part, Stage
+from dxjoin.exchange.jobs import Graph, Wave
+from dxjoin.exchange.stage import Several
 from dxjoin.execution.stages.stage_runner import StageRunner
-from dxjoin.execution.stages.stream import Stream
+from dxjoin.execution.stages.stream import FromParts, Placed, Stream
 from dxjoin.operators.endings import Collect
 
 
-def as_dask_frame(
+@dataclass(frozen=True, eq=False)
+class Deferred(Mapping[Any, Any]):
+    """A Dask graph whose `results` are the partitions. It stands alone, on any scheduler."""
+
+    graph: Graph
+    results: list[tuple[str, int]]
+    holder: object = None
+    """Keeps the earlier stages' rows on a cluster, which would otherwise be computed again."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.graph[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.graph)
+
+    def __len__(self) -> int:
+        return len(self.graph)
+
+    def __dask_tokenize__(self) -> str:
+        return self.results[0][0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Deferred, (self.graph, self.results)
+
+    def frame(self, meta: Any) -> Any:
+        import dask.dataframe as dd
+
+        divisions = (None,) * (len(self.results) + 1)
+        return dd.from_graph(self, meta, divisions, self.results, self.results[0][0].split("-")[0])
+
+
+def deferred(
     stages: StageRunner,
     stream: Stream,
     label: str,
     convert: Callable[[list[pl.DataFrame]], Any],
-    meta: Any,
-) -> Any:
-    import dask.dataframe as dd
-
+    partitions: int | None,
+) -> Deferred:
+    if partitions:
+        placed = _regrouped(stages.piped(stream, stream.names, partitions), partitions)
+        stream = replace(stream, origin=FromParts(placed), steps=())
     stage = stages.stage(stream, Collect(stream.names, convert))
-    parts = [part for part, _ in stages.parts(stream, stream.names)]
-    keys = Job(
-        stream.title or f"scan_{label}", [_Partition(p, n) for n, p in enumerate(parts)]
-    ).keys()
-    name = keys[0][0]
-    shared = f"dxjoin_stage-{name.rpartition('-')[2]}"
-    graph: dict[Any, Any] = {shared: DataNode(shared, _Named(shared, stage))}
-    needs: list[Any] = [TaskRef(shared)]
-    if isinstance(stages.runner, OnCluster):
-        # The workers keep the earlier stages' rows while anything depends on the lease.
-        needs.append(stages.runner.leased())
-    for index, (key, part) in enumerate(zip(keys, parts, strict=True)):
-        graph[key] = Task(key, _Partition(part, index), *needs)
-    return dd.from_graph(graph, meta, (None,) * (len(keys) + 1), keys, name.rpartition("-")[0])
+    wave = Wave(stream.title or f"scan_{label}", stages.parts(stream, stream.names), bare=True)
+    graph, keys, holder = stages.runner.deferred(stage, wave)
+    return Deferred(graph, keys, holder)
 
 
-@dataclass(frozen=True)
-class _Named:
-    """Dask would otherwise pickle the stage, with any frames in it, just to name the result."""
-
-    name: str
-    stage: Stage
-
-    def __dask_tokenize__(self) -> str:
-        return self.name
-
-
-@dataclass(frozen=True)
-class _Partition:
-    part: Part
-    index: int
-
-    def __dask_tokenize__(self) -> int:
-        return self.index
-
-    def __call__(self, shared: _Named, lease: object = None) -> Any:
-        try:
-            return shared.stage.run(self.part, self.index).value
-        except transport.Lost:
-            from distributed import Reschedule
-
-            raise Reschedule from None
+def _regrouped(placed: Placed, count: int) -> Placed:
+    """Exactly so many parts, in order."""
+    edges = [-(-len(placed) * n // count) for n in range(count + 1)]
+    return [(Several([p for p, _ in placed[a:b]]), None) for a, b in itertools.pairwise(edges)]

@@ -7,7 +7,8 @@ from functools import partial
 
 from dxjoin.cost.profile import UNKNOWN_SELECTIVITY, Facts, Profile, fixed_width
 from dxjoin.cost.sample import Draw, Sample
-from dxjoin.exchange.runners import InProcess, Job
+from dxjoin.exchange.jobs import Job
+from dxjoin.exchange.runners import InProcess
 from dxjoin.exchange.stage import Dataset
 from dxjoin.execution.drawing import Request, draw_split, with_sample
 from dxjoin.execution.stages.scan_stages import Inputs
@@ -78,7 +79,7 @@ class Measurer:
         wanted: set[Column],
         before: Profile | None,
     ) -> Profile:
-        """The profile of rows that are in the store, and were expected to be like `before`."""
+        """The profile of rows that are held, and were expected to be like `before`."""
         widths = {column: fixed_width(column.type) for column in columns}
         spare = dataset.width - sum(width or 0 for width in widths.values())
         varying = max(spare / max([*widths.values()].count(None), 1), 16)

@@ -1,37 +1,28 @@
 """The life of a query: rewrite, measure and plan, run the stages, and hand over the rows."""
 
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
-from dxjoin.errors import ClusterError
 from dxjoin.exchange.depth import room_for
 from dxjoin.exchange.runners import current_runner
 from dxjoin.exchange.stage import Ending
 from dxjoin.exchange.task import QUERY
-from dxjoin.exchange.transport import Lost
 from dxjoin.execution.executor import Executor
-from dxjoin.execution.lazy import as_dask_frame
+from dxjoin.execution.lazy import Deferred, deferred
 from dxjoin.execution.outline import Outline
 from dxjoin.execution.stages.stage_runner import StageRunner
-from dxjoin.execution.stages.stream import Stream
+from dxjoin.execution.stages.stream import FromParts, Stream
 from dxjoin.io.source import Sink
 from dxjoin.operators.endings import Collect, Discard, Write
 from dxjoin.options import Options
 from dxjoin.plan.explain import Explainer, Plan
 from dxjoin.plan.logical import Node, Project
 from dxjoin.planner.rewrites import rewrite
-
-T = TypeVar("T")
-
-_ATTEMPTS = 8
-_KEPT_LOSING = (
-    "Workers were lost while they held this query's rows. Check their logs: if they ran out of "
-    "memory, set a lower memory_limit."
-)
 
 
 @dataclass(frozen=True)
@@ -55,6 +46,13 @@ class Run:
     peak_held_bytes: int
     """The most that was kept between stages at one time, in memory and on disk."""
     tasks: int
+    phases: Mapping[str, float]
+    """`seconds`, divided among planning, starting (and waiting), and the kinds of work in tasks."""
+    predicted_seconds: float
+    """What the cost model expected of the joins."""
+    predicted_bytes_sent: float
+    sent_by_worker: Mapping[str, int] = field(repr=False)
+    received_by_worker: Mapping[str, int] = field(repr=False)
 
 
 def collect(node: Node, options: Options) -> tuple[list[pl.DataFrame], Run]:
@@ -76,81 +74,68 @@ def write(node: Node, sink: Sink, options: Options) -> Run:
         sink.abort()
         raise
     size = sum(part.bytes for part in written)
-    return replace(run, bytes_written=size, seconds=time.perf_counter() - start)
+    seconds = time.perf_counter() - start
+    phases = {**run.phases, "writing": run.phases["writing"] + seconds - run.seconds}
+    return replace(run, bytes_written=size, seconds=seconds, phases=phases)
 
 
 def explain(node: Node, options: Options, analyze: bool) -> Plan:
     if analyze:
         return _run(node, options, "analyze", Discard, analyze=True)[1].plan
     rewritten = rewrite(node)
-
-    def describe(executor: Executor) -> Plan:
+    with running(options, Outline.of(rewritten, explained=True)) as executor:
         return Explainer({}, {}, analyze=False).plan(executor.plan(rewritten))
-
-    return attempted(describe, options, Outline.of(rewritten, explained=True))
 
 
 def lazy(
-    node: Node, options: Options, convert: Callable[[list[pl.DataFrame]], Any], meta: Any
+    node: Node,
+    options: Options,
+    convert: Callable[[list[pl.DataFrame]], Any],
+    meta: Any,
+    partitions: int | None = None,
 ) -> Any:
     """Run every stage but the last, and return that as a Dask DataFrame."""
+    return defer(node, options, convert, partitions).frame(meta)
+
+
+def defer(
+    node: Node,
+    options: Options,
+    convert: Callable[[list[pl.DataFrame]], Any],
+    partitions: int | None = None,
+) -> Deferred:
+    """Run every stage but the last, and return that as a Dask graph."""
     rewritten = rewrite(node)
-
-    def prepare(executor: Executor) -> Any:
+    with running(options, Outline.of(rewritten), lazy=True) as executor:
         plan = executor.plan(rewritten)
-        return as_dask_frame(executor.stages, executor.stream(plan), plan.label, convert, meta)
-
-    return attempted(prepare, options, Outline.of(rewritten), lazy=True)
+        return deferred(executor.stages, executor.stream(plan), plan.label, convert, partitions)
 
 
 def stream(node: Node, options: Options) -> Generator[pl.DataFrame, None, None]:
     """The result in order, a batch at a time, computing only a few partitions ahead."""
     rewritten = rewrite(node)
-
-    def prepare(executor: Executor) -> tuple[StageRunner, Stream]:
-        return executor.stages, executor.stream(executor.plan(rewritten))
-
-    stages, last = attempted(prepare, options, Outline.of(rewritten), keep=True)
-    try:
-        # Through the store, since one partition may multiply into more than memory holds.
+    with running(options, Outline.of(rewritten)) as executor:
+        stages, last = executor.stages, executor.stream(executor.plan(rewritten))
+        # Through datasets, since one partition may multiply into more than memory holds.
         for dataset in stages.waves(last.title or "scan", last):
             held = Stream.of(dataset, last.names)
-            stage = stages.stage(held, Collect(last.names))
             for part in stages.parts(held, last.names):
-                yield from stages.submit("collect", stage, [part])[0].value
-    except Lost:
-        raise ClusterError(_KEPT_LOSING) from None
+                one = replace(held, origin=FromParts([part]))
+                yield from stages.run("collect", one, Collect(last.names))[0]
+
+
+@contextmanager
+def running(
+    options: Options, outline: Outline, analyze: bool = False, lazy: bool = False
+) -> Iterator[Executor]:
+    """An executor, whose tasks are stopped and whose rows are let go of afterwards."""
+    runner, failed = current_runner(), True
+    try:
+        with room_for(outline.depth):
+            yield Executor(StageRunner(runner, options, analyze, lazy, outline))
+        failed = False
     finally:
-        stages.runner.close(failed=False)
-
-
-def attempted(
-    work: Callable[[Executor], T],
-    options: Options,
-    outline: Outline,
-    analyze: bool = False,
-    lazy: bool = False,
-    keep: bool = False,
-) -> T:
-    """Do the work, starting over if a worker is lost with results that are still needed.
-
-    Dask reruns the tasks that were running there. With `lazy` or `keep`, results outlive the call.
-    """
-    for _ in range(_ATTEMPTS):
-        runner = current_runner()
-        try:
-            with room_for(outline.depth):
-                stages = StageRunner(runner, options, analyze, lazy, outline)
-                result = work(Executor(stages))
-        except BaseException as error:
-            runner.close(failed=True)
-            if isinstance(error, Lost):
-                continue
-            raise
-        if not (lazy or keep):
-            runner.close(failed=False)
-        return result
-    raise ClusterError(_KEPT_LOSING)
+        runner.close(failed)
 
 
 def _run(
@@ -162,28 +147,42 @@ def _run(
 ) -> tuple[list[Any], Run]:
     start = time.perf_counter()
     rewritten = rewrite(node)
-
-    def run(executor: Executor) -> tuple[list[Any], Run]:
-        stages = executor.stages
-        root = executor.plan(rewritten)
+    with running(options, Outline.of(rewritten, analyze), analyze) as executor:
+        stages, root = executor.stages, executor.plan(rewritten)
         last = executor.stream(root)
         values = stages.run(f"{last.title or root.label}_{verb}", last, ending(last.names))
-        tally = stages.tally
-        plan = Explainer(tally, executor.as_run, analyze).plan(root)
-        joins = [step.rows or 0 for step in plan.walk() if step.op == "join"]
-        return values, Run(
-            rows=tally[root.id, "rows"],
-            seconds=time.perf_counter() - start,
-            planning_seconds=executor.planning_seconds,
-            plan=plan,
-            bytes_read=tally.get((QUERY, "bytes_read"), 0),
-            bytes_sent=tally.get((QUERY, "bytes_sent"), 0),
-            bytes_shuffled=tally.get((QUERY, "bytes_shuffled"), 0),
-            bytes_spilled=tally.get((QUERY, "bytes_spilled"), 0),
-            bytes_written=0,
-            intermediate_rows=sum(joins[1:]),
-            peak_held_bytes=stages.peak_held_bytes,
-            tasks=stages.tasks,
-        )
+        plan = Explainer(stages.tally, executor.as_run, analyze).plan(root)
+        joins = [step for step in plan.walk() if step.op == "join"]
+    totals = {name: amount for (own, name), amount in stages.tally.items() if own == QUERY}
+    seconds = time.perf_counter() - start
+    return values, Run(
+        rows=stages.tally[root.id, "rows"],
+        seconds=seconds,
+        planning_seconds=executor.planning_seconds,
+        plan=plan,
+        bytes_read=totals.get("bytes_read", 0),
+        bytes_sent=totals.get("bytes_sent", 0),
+        bytes_shuffled=totals.get("bytes_shuffled", 0),
+        bytes_spilled=totals.get("bytes_spilled", 0),
+        bytes_written=0,
+        intermediate_rows=sum(join.rows or 0 for join in joins[1:]),
+        peak_held_bytes=stages.peak_held_bytes,
+        tasks=stages.tasks,
+        phases=_phases(stages.phases, executor.planning_seconds, seconds),
+        predicted_seconds=sum(join.facts.get("estimated_seconds", 0) for join in joins),
+        predicted_bytes_sent=sum(join.facts.get("estimated_bytes_sent", 0) for join in joins),
+        sent_by_worker=_prefixed(totals, "sent by "),
+        received_by_worker=_prefixed(totals, "received by "),
+    )
 
-    return attempted(run, options, Outline.of(rewritten, analyze), analyze)
+
+def _phases(busy: Mapping[str, float], planning: float, seconds: float) -> dict[str, float]:
+    """Stages that overlap, or that ran for the planner, can add up to more time than there was."""
+    room = max(seconds - planning, 0)
+    scale = min(room / (sum(busy.values()) or 1), 1)
+    work = {name: scale * own for name, own in busy.items()}
+    return {"starting": max(room - sum(work.values()), 0), "planning": planning, **work}
+
+
+def _prefixed(totals: Mapping[str, int], prefix: str) -> dict[str, int]:
+    return {name.removeprefix(prefix): n for name, n in totals.items() if name.startswith(prefix)}

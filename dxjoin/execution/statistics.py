@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dxjoin.execution.executor import Executor
 from dxjoin.execution.outline import Outline
-from dxjoin.execution.run import attempted
+from dxjoin.execution.run import running
 from dxjoin.execution.stages.scan_stages import selection_of
 from dxjoin.expr.tree import Column
 from dxjoin.io.source import Source
@@ -35,7 +34,7 @@ def statistics(source: Source, keys: Sequence[str], options: Options) -> TableSt
     columns = {field.name: Column.new(field.name, field.type) for field in source.schema}
     scan = Scan(source, source.name, tuple((column, name) for name, column in columns.items()))
 
-    def measure(executor: Executor) -> TableStatistics:
+    with running(options, Outline()) as executor:
         profile = executor.measurer([scan], {columns[key] for key in keys}, [])[scan]
         if held := executor.inputs.held(scan):
             size, blocks = held.bytes, len(held.homes)
@@ -46,5 +45,3 @@ def statistics(source: Source, keys: Sequence[str], options: Options) -> TableSt
         distinct = {key: round(profile.distinct((columns[key],))) for key in keys}
         sampled = profile.sample.frame.height if profile.sample else 0
         return TableStatistics(source.name, size, blocks, round(profile.rows), distinct, sampled)
-
-    return attempted(measure, options, Outline())

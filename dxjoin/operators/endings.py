@@ -1,16 +1,16 @@
-"""Where a task's rows go: into the store (Hive's RS), to a sink, or back to the caller."""
+"""Where a task's rows go: into a piece (Hive's RS), to a sink, or back to the caller."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
 
 from dxjoin.cost.sample import Draw, draw
 from dxjoin.exchange.chunks import Chunk
-from dxjoin.exchange.store import STORE
+from dxjoin.exchange.piece import Piece
 from dxjoin.exchange.task import Batches, Task
 from dxjoin.io.source import Writer, Written
 from dxjoin.kernels.frames import bounded, compact
@@ -19,7 +19,14 @@ from dxjoin.kernels.partition import Ordering, counting_sort, hash_buckets
 from dxjoin.kernels.rows import Rows
 
 _HEAVY_SHARE = 0.01
-_MOST_HEAVY_WORDS = 64
+
+
+class Splitter(Protocol):
+    @property
+    def count(self) -> int: ...
+
+    def split(self, rows: Rows, heavy: Counter[int]) -> tuple[Rows, np.ndarray]:
+        """The rows to keep, and each one's bucket."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,7 @@ class ByRange:
 
 
 def in_buckets(
-    rows: Rows, names: tuple[str, ...], by: ByHash | ByRange | None, heavy: Counter[int], limit: int
+    rows: Rows, names: tuple[str, ...], by: Splitter | None, heavy: Counter[int], limit: int
 ) -> Iterator[Chunk]:
     """The rows as bounded chunks, each in bucket order."""
     starts = np.array([0, rows.height], np.uint32)
@@ -67,29 +74,26 @@ def in_buckets(
 
 
 @dataclass(frozen=True)
-class Kept:
-    bucket_rows: np.ndarray
-    bytes: int
-    heavy: dict[int, int]
-
-
-@dataclass(frozen=True)
 class Keep:
     dataset: str
     names: tuple[str, ...]
-    by: ByHash | ByRange | None
+    by: Splitter | None
 
-    def __call__(self, batches: Batches, task: Task) -> Kept:
-        chunks, heavy, size = [], Counter[int](), 0
-        counts = np.zeros(self.by.count if self.by else 1, np.int64)
-        for rows in batches:
-            for chunk in in_buckets(rows, self.names, self.by, heavy, 2 * task.budget.batch):
-                chunks.append(STORE.admit(self.dataset, chunk, task))
-                counts += np.diff(chunk.starts)
-                size += chunk.bytes
-        STORE.put(self.dataset, chunks, task)
-        small = counts.astype(np.min_scalar_type(counts.max()))
-        return Kept(small, size, dict(heavy.most_common(_MOST_HEAVY_WORDS)))
+    @property
+    def buckets(self) -> int:
+        return self.by.count if self.by else 1
+
+    @property
+    def keys(self) -> KeyColumns | None:
+        return self.by.keys if isinstance(self.by, ByHash) else None
+
+    def __call__(self, batches: Batches, task: Task) -> Piece:
+        piece, limit = Piece.of(self.dataset, task), 2 * task.budget.batch
+        with task.phase("exchanging"):
+            for rows in batches:
+                for chunk in in_buckets(rows, self.names, self.by, piece.heavy, limit):
+                    piece.add(chunk, task)
+        return piece
 
 
 def frames(batches: Batches, names: tuple[str, ...]) -> Iterator[pl.DataFrame]:
@@ -103,7 +107,8 @@ class Write:
     writer: Writer
 
     def __call__(self, batches: Batches, task: Task) -> Written:
-        return self.writer(batches, self.names)
+        with task.phase("writing"):
+            return self.writer(batches, self.names)
 
 
 @dataclass(frozen=True)
@@ -112,8 +117,9 @@ class Collect:
     convert: Callable[[list[pl.DataFrame]], Any] | None = None
 
     def __call__(self, batches: Batches, task: Task) -> Any:
-        found = list(frames(batches, self.names))
-        return self.convert(found) if self.convert else [compact(frame) for frame in found]
+        with task.phase("writing"):
+            found = list(frames(batches, self.names))
+            return self.convert(found) if self.convert else [compact(frame) for frame in found]
 
 
 @dataclass(frozen=True)

@@ -6,78 +6,90 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from dxjoin.exchange.chunks import Chunk, Portion
+from dxjoin.exchange.piece import Piece
 from dxjoin.exchange.stage import Dataset, Names, Part, Stored
-from dxjoin.exchange.store import STORE
 from dxjoin.exchange.task import QUERY, Batches, Tally, Task
 from dxjoin.expr.tree import Column, ids_of
 from dxjoin.io.source import KeyRanges
-from dxjoin.kernels.filters import KeyFilter, covering_ranges, merge_ranges
+from dxjoin.kernels.filters import Bitmap, KeyFilter, covering_ranges, merge_ranges
 from dxjoin.kernels.gather import take
-from dxjoin.kernels.keys import KeyColumns
+from dxjoin.kernels.keys import KeyColumns, Words
 from dxjoin.kernels.rows import Rows
-from dxjoin.operators.endings import Keep, Kept
 
 BITS = "bits"
-_TRIAL_ROWS = 50_000
-_RETRY_EVERY = 8
+_TRIAL_ROWS = 4096
+_LEAST_ROWS_TRIED = 50_000
 _USELESS_SHARE = 0.9
 
 
 @dataclass(frozen=True)
-class KeptFilter(Kept):
+class Filled:
     ranges: np.ndarray
     keys: int
 
 
 @dataclass(frozen=True)
 class FillFilter:
-    """An ending that adds a task's keys to a filter of its own. Readers merge them."""
+    """An ending that adds a task's keys to a filter of its own, kept as `buckets` equal slices."""
 
     dataset: str
-    keys: KeyColumns
+    columns: KeyColumns
     kind: KeyFilter
     with_ranges: bool
+    buckets: int
+    keys = None
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.keys.names
+        return self.columns.names
 
-    def __call__(self, batches: Batches, task: Task) -> KeptFilter:
+    def __call__(self, batches: Batches, task: Task) -> Piece:
         bits, ranges, count = np.zeros(self.kind.words, np.uint64), [], 0
-        for rows in batches:
-            count += rows.height
-            words = self.keys.encode(rows).matchable()
-            self.kind.add(bits, words)
-            if self.with_ranges and len(words):
-                ranges.append(covering_ranges(words))
-        kept = _keep(self.dataset, bits, task)
-        return KeptFilter(kept.bucket_rows, kept.bytes, {}, merge_ranges(ranges), count)
+        with task.phase("filtering"):
+            for rows in batches:
+                count += rows.height
+                words = self.columns.encode(rows).matchable()
+                self.kind.add(bits, words)
+                if self.with_ranges and len(words):
+                    ranges.append(covering_ranges(words))
+        piece = Piece.of(self.dataset, task)
+        piece.note = Filled(merge_ranges(ranges), count)
+        starts = slice_edges(self.kind.words, self.buckets)
+        piece.add(Chunk(starts, bits.nbytes, pl.DataFrame({BITS: bits})), task)
+        return piece
 
 
 @dataclass(frozen=True)
-class MergeFilters:
-    """An ending that merges many tasks' filters, so that not every worker need fetch them all."""
+class MergedSlice:
+    """A part that merges one slice of every task's filter.
+
+    Each worker merges a slice and the others fetch it there, so no worker moves more than the rest.
+    """
 
     dataset: str
-    parts: str
+    bucket: int
     words: int
-    names: tuple[str, ...] = ()
 
-    def __call__(self, batches: Batches, task: Task) -> Kept:
-        return _keep(self.dataset, _merged(self.parts, self.words, task), task)
-
-
-def _keep(dataset: str, bits: np.ndarray, task: Task) -> Kept:
-    return Keep(dataset, (BITS,), None)(iter([Rows.of(pl.DataFrame({BITS: bits}))]), task)
+    def batches(self, task: Task, needed: Names) -> Batches:
+        slices = Stored(self.dataset, None, Portion((self.bucket, self.bucket + 1)))
+        yield Rows.of(pl.DataFrame({BITS: _merged(slices, self.words, task)}))
 
 
-def _merged(dataset: str, words: int, task: Task) -> np.ndarray:
-    bits = np.zeros(words, np.uint64)
-    for piece in range(len(task.datasets[dataset].homes)):
-        offset = 0
-        for frame in Stored(dataset, [piece]).frames(task, [BITS]):
-            bits[offset : offset + frame.height] |= frame[BITS].to_numpy()
-            offset += frame.height
+def slice_edges(words: int, slices: int) -> np.ndarray:
+    return np.arange(slices + 1) * words // slices
+
+
+def _merged(stored: Stored, words: int, task: Task) -> np.ndarray:
+    """What is read is some filters of this size, end to end."""
+    bits, offset = np.zeros(words, np.uint64), 0
+    with task.phase("filtering"):
+        for frame in stored.frames(task, [BITS]):
+            for values in (chunk.to_numpy() for chunk in frame[BITS].get_chunks()):
+                while len(values):
+                    some, values = values[: words - offset], values[words - offset :]
+                    bits[offset : offset + len(some)] |= some
+                    offset = (offset + len(some)) % words
     return bits
 
 
@@ -100,7 +112,7 @@ class RowFilter:
     ranges: KeyRanges | None
     source: str
     optional: bool
-    """Whether a task may stop applying it, on finding that it drops few rows."""
+    """Whether a batch may go unfiltered, if the filter would drop few of its rows."""
     own: OwnKeys | None = None
     source_rows: int | None = None
 
@@ -112,24 +124,11 @@ class RowFilter:
 
     def step(self, node: int) -> "ApplyFilter":
         keys = KeyColumns(ids_of(self.columns), self.nulls_equal)
+        # A reader may skip some of a key's rows by the ranges, and then the rest must go too.
+        ranges = None if self.optional or isinstance(self.kind, Bitmap) else self.ranges
         return ApplyFilter(
-            self.dataset.id, self.kind, keys, node, self.source, self.optional, self.own
+            self.dataset.id, self.kind, keys, node, self.source, self.optional, self.own, ranges
         )
-
-
-@dataclass
-class _Record:
-    """How a filter has done in this process. Threads may lose a count, which does no harm."""
-
-    tested: int = 0
-    passed: int = 0
-    batches: int = 0
-
-    def skips(self) -> bool:
-        """A filter that drops little is still tried now and then, in case the rows are sorted."""
-        self.batches += 1
-        useless = self.tested > _TRIAL_ROWS and self.passed > _USELESS_SHARE * self.tested
-        return useless and self.batches % _RETRY_EVERY != 0
 
 
 @dataclass(frozen=True)
@@ -141,6 +140,7 @@ class ApplyFilter:
     source: str
     optional: bool
     own: OwnKeys | None
+    ranges: KeyRanges | None
 
     def reads(self, needed: Names) -> Names:
         return needed.union(self.keys.names)
@@ -148,32 +148,41 @@ class ApplyFilter:
     def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
         counter = f"dropped by {self.kind.name} of {self.source}"
         task.tally.add(self.node, counter, 0)
-        record = STORE.once(self.dataset, self.node, _Record, task)
         for rows in batches:
-            if self.optional and record.skips():
-                yield rows
-                continue
-            kept = rows.only(needed).where(self._passed(rows, task))
-            record.tested += rows.height
-            record.passed += kept.height
+            with task.phase("filtering"):
+                kept = self._filtered(rows, task, needed)
             task.tally.add(self.node, counter, rows.height - kept.height)
             if kept.height:
                 yield kept
 
+    def _filtered(self, rows: Rows, task: Task, needed: Names) -> Rows:
+        bits = task.shared(self.dataset, lambda: self._bits(task))
+        distinct, codes = rows.distinct(self.keys.names)
+        words = self.keys.encode(distinct)
+        if self.optional and codes is None and words.valid is None and self._useless(bits, words):
+            return rows
+        passed = self.kind.test(bits, words.values)
+        passed = passed if words.valid is None else passed & words.valid
+        if self.ranges:
+            found = np.flatnonzero(passed)
+            values = words.values[found]
+            before = self.ranges.low.searchsorted(values, "right") - 1
+            passed[found] = (before >= 0) & (values <= np.append(self.ranges.high, 0)[before])
+        return rows.only(needed).where(passed if codes is None else take(passed, codes))
+
+    def _useless(self, bits: np.ndarray, words: Words) -> bool:
+        """It depends on the batch alone, so a task that runs again keeps the same rows."""
+        if len(words.values) < _LEAST_ROWS_TRIED:
+            return False
+        tried = words.values[:: len(words.values) // _TRIAL_ROWS].copy()
+        return bool(self.kind.test(bits, tried).mean() > _USELESS_SHARE)
+
     def _bits(self, task: Task) -> np.ndarray:
         if self.own is None:
-            return _merged(self.dataset, self.kind.words, task)
+            return _merged(Stored(self.dataset), self.kind.words, task)
         bits, keys = np.zeros(self.kind.words, np.uint64), self.own.keys
         apart = replace(task, tally=Tally())
         for rows in self.own.part.batches(apart, frozenset(keys.names)):
             self.kind.add(bits, keys.encode(rows).matchable())
         task.tally.add(QUERY, "bytes_read", apart.tally.get((QUERY, "bytes_read"), 0))
         return bits
-
-    def _passed(self, rows: Rows, task: Task) -> np.ndarray:
-        bits = STORE.once(self.dataset, BITS, lambda: self._bits(task), task)
-        distinct, codes = rows.distinct(self.keys.names)
-        words = self.keys.encode(distinct)
-        passed = self.kind.test(bits, words.values)
-        passed = passed if words.valid is None else passed & words.valid
-        return passed if codes is None else take(passed, codes)

@@ -1,22 +1,16 @@
 """Parts that read an input."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask
 import polars as pl
 
-from dxjoin.exchange import transport
 from dxjoin.exchange.stage import Names
-from dxjoin.exchange.store import STORE
 from dxjoin.exchange.task import QUERY, Batches, Task
 from dxjoin.expr.tree import columns_of
 from dxjoin.io.source import Selection, Split, late_rows
 from dxjoin.kernels.rows import Rows
-
-_URGENT = 10**6
 
 
 def narrowed(selection: Selection, needed: Names) -> Selection:
@@ -42,35 +36,18 @@ class Read:
 
 @dataclass(frozen=True)
 class Converted:
-    """A partition of a Dask DataFrame. Dask hands it over; after a loss it is computed again."""
+    """A partition of a Dask DataFrame, which Dask hands over."""
 
     convert: Callable[[Any], pl.DataFrame]
     partition: Any = None
-    graph: Any = None
-    key: Any = None
+
+    def given(self, partition: Any) -> "Converted":
+        return replace(self, partition=partition)
 
     def batches(self, task: Task, needed: Names) -> Batches:
-        yield Rows.of(self.convert(self._again(task) if self.partition is None else self.partition))
-
-    def _again(self, task: Task) -> Any:
-        if not (worker := transport.current_worker()):
-            return dask.get(self.graph, [self.key])[0]
-        from distributed import get_client
-
-        def submit() -> Any:
-            # Naming a worker keeps the tasks out of the scheduler's queue, which would wait for
-            # a free thread that rescheduled tasks never leave.
-            placing = {"workers": [worker.address], "allow_other_workers": True}
-            return get_client().get(
-                self.graph, [self.key], sync=False, priority=_URGENT, **placing
-            )[0]
-
-        # Waiting here could take the very thread that the partition needs, so come back later.
-        future = STORE.once(task.settings.query, self.key, submit, task)
-        if not future.done():
-            time.sleep(0.05)
-            raise transport.Lost(self.key)
-        return future.result()
+        with task.phase("reading"):
+            rows = Rows.of(self.convert(self.partition))
+        yield rows
 
 
 @dataclass(frozen=True)

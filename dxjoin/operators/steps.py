@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from dxjoin.exchange.stage import Names
-from dxjoin.exchange.task import ACTIVITY, Batches, Task
+from dxjoin.exchange.task import Batches, Task
 from dxjoin.expr.tree import Column, Expr, columns_of, ids_of
 from dxjoin.kernels.compute import computed, where
 from dxjoin.kernels.rows import Rows
@@ -22,15 +22,17 @@ class Count(KeepsColumns):
     node: int
     rows: bool = True
     """False in the middle of a node, where only the time counts."""
+    phase: str = "other"
 
     def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
         rows: Rows | None = Rows([], 0)
         while rows is not None:
-            ACTIVITY.check(task.settings.query)
-            start, claimed = time.perf_counter(), task.clock[0]
-            rows = next(batches, None)
-            own = time.perf_counter() - start - (task.clock[0] - claimed)
-            task.clock[0] += own
+            task.check()
+            start, claimed = time.perf_counter(), task.clock.claimed
+            with task.phase(self.phase):
+                rows = next(batches, None)
+            own = time.perf_counter() - start - (task.clock.claimed - claimed)
+            task.clock.claimed += own
             task.tally.add(self.node, "seconds", own)
             task.tally.add(self.node, "rows", rows.height if rows and self.rows else 0)
             if rows and rows.height:

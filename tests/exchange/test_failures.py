@@ -16,7 +16,7 @@ import pytest
 
 import dxjoin as dx
 from dxjoin import execution
-from dxjoin.exchange.store import STORE
+from dxjoin.exchange.piece import held_queries
 
 ROWS = 60_000
 
@@ -40,10 +40,6 @@ def joined(tables, **options):
 def assert_right(frame):
     assert sorted(frame["b"]) == list(range(ROWS // 20))
     assert (frame["a"] == frame["b"]).all()
-
-
-def held_queries():
-    return STORE.queries()
 
 
 def wait_until(condition):
@@ -72,7 +68,7 @@ def test_bloom_sends_far_fewer_bytes_than_shuffle(client, tables, tmp_path):
     shuffle, bloom = (pair.options(method=m).to_parquet(tmp_path / m) for m in ("shuffle", "bloom"))
     assert shuffle.rows == bloom.rows == ROWS // 20
     assert 0 < 5 * bloom.bytes_sent < shuffle.bytes_sent
-    assert not any(client.run(held_queries).values())
+    wait_until(lambda: not any(client.run(held_queries).values()))
 
 
 @pytest.mark.parametrize("bloom_filter", ["blocked", "pybloom"])

@@ -13,7 +13,7 @@ from oracle import assert_matches_duckdb, duck
 
 import dxjoin as dx
 from dxjoin import execution
-from dxjoin.exchange.store import STORE
+from dxjoin.exchange.piece import held_queries
 
 KINDS = ["inner", "left", "right", "full", "semi", "anti"]
 
@@ -129,13 +129,13 @@ def test_tasks_grow_with_the_partitions_not_with_their_product():
 def test_scratch_data_has_no_name_and_goes_with_its_result(tmp_path):
     table = skewed(20_000, 0, 1, "a")
     query = dx.scan(table).join(table, on="av", method="shuffle")
-    before = STORE.queries()
+    before = held_queries()
     frame = query.options(memory_limit="500kB", scratch_directory=tmp_path).to_dask()
-    assert STORE.queries() - before and not list(tmp_path.iterdir())
+    assert held_queries() - before and not list(tmp_path.iterdir())
     assert len(frame.compute()) == 20_000
     del frame
     gc.collect()
-    assert not STORE.queries() - before
+    assert not held_queries() - before
 
 
 def test_a_full_scratch_disk_is_a_clear_error_and_spares_the_old_output(tmp_path, monkeypatch):

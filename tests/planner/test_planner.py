@@ -14,6 +14,7 @@ import generators
 from dxjoin import execution, io
 from dxjoin.exchange.runners import InProcess
 from dxjoin.execution import calibration, measuring
+from dxjoin.exchange.in_process import InProcess
 from dxjoin.options import Options
 
 RANDOM = np.random.default_rng

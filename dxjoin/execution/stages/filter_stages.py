@@ -3,20 +3,29 @@
 import itertools
 import math
 
+import numpy as np
 from dask.utils import format_bytes
 
 from dxjoin import types
 from dxjoin.cost.model import Work
 from dxjoin.cost.profile import Profile
 from dxjoin.errors import TooLargeError
-from dxjoin.exchange.stage import Dataset, Ending, Outcome, Recipe, Several
+from dxjoin.exchange.jobs import Wave
+from dxjoin.exchange.stage import Several
 from dxjoin.execution.stages.stage_runner import StageRunner, new_id
-from dxjoin.execution.stages.stream import FromParts, FromSource, Placed, Stream
+from dxjoin.execution.stages.stream import FromSource, Placed, Stream
 from dxjoin.io.source import KeyRanges
 from dxjoin.kernels.filters import Bitmap, BlockedBloom, KeyFilter, PyBloom, merge_ranges
 from dxjoin.kernels.keys import KeyColumns
-from dxjoin.operators.key_filter import FillFilter, MergeFilters, OwnKeys, RowFilter
-from dxjoin.operators.scan import Nothing
+from dxjoin.operators.key_filter import (
+    BITS,
+    Filled,
+    FillFilter,
+    MergedSlice,
+    OwnKeys,
+    RowFilter,
+    slice_edges,
+)
 from dxjoin.plan.physical import Transfer
 
 _CACHED_BITMAP_WORDS = 2**20
@@ -59,16 +68,16 @@ class FilterMaker:
             own = OwnKeys(stages.whole(stream, keys.names), keys)
             handle = stages.reserve(8 * kind.words)
             return RowFilter(handle, kind, targets, nulls_equal, None, label, not forced, own)
-        fill = FillFilter(new_id(), keys, kind, integers)
+        slices = min(stages.runner.workers, kind.words)
+        fill = FillFilter(new_id(), keys, kind, integers, slices)
         placed = self._one_per_thread(stages.parts(stream.to_be_reread(), keys.names))
-        dataset, outcomes = self._run(f"filter_{label}", stream, placed, fill, fill.dataset)
-        if len(placed) > _MOST_PARTS_FETCHED and stages.runner.workers > 1:
-            merge = MergeFilters(new_id(), dataset.id, kind.words)
-            parts = Stream(FromParts([]), (), datasets=(dataset,))
-            dataset, _ = self._run(
-                f"merge_{label}", parts, [(Nothing(), None)], merge, merge.dataset
-            )
-        ranges = merge_ranges([outcome.value.ranges for outcome in outcomes])
+        dataset = stages.fill(Wave(f"filter_{label}", placed), stream, fill, counted=False)
+        filled: tuple[Filled, ...] = dataset.notes
+        if slices > 1 and (len(placed) > _MOST_PARTS_FETCHED or stages.is_lopsided(dataset)):
+            sizes = np.diff(slice_edges(kind.words, slices)).tolist()
+            parts = [MergedSlice(dataset.id, n, words) for n, words in enumerate(sizes)]
+            dataset = stages.dealt(f"merge_{label}", parts, dataset, (BITS,))
+        ranges = merge_ranges([own.ranges for own in filled])
         return RowFilter(
             dataset,
             kind,
@@ -77,7 +86,7 @@ class FilterMaker:
             KeyRanges(ranges[:, 0], ranges[:, 1]) if integers else None,
             label,
             optional=not forced,
-            source_rows=sum(outcome.value.keys for outcome in outcomes),
+            source_rows=sum(own.keys for own in filled),
         )
 
     def _cheaper_to_read(self, stream: Stream, kind: KeyFilter, key_width: float) -> bool:
@@ -113,10 +122,3 @@ class FilterMaker:
             )
             grouped += [(Several(parts[n::tasks]), home) for n in range(tasks)]
         return grouped
-
-    def _run(
-        self, name: str, stream: Stream, placed: Placed, ending: Ending, id: str
-    ) -> tuple[Dataset, list[Outcome]]:
-        stage = self._stages.stage(stream, ending)
-        outcomes = self._stages.submit(name, stage, placed, counted=False)
-        return self._stages.dataset(id, outcomes, Recipe(stage, [p for p, _ in placed])), outcomes

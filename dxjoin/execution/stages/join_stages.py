@@ -1,7 +1,9 @@
 """The stages that join methods are made of."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from dask.utils import format_bytes
@@ -14,10 +16,10 @@ from dxjoin.execution.stages.filter_stages import FilterMaker
 from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import Bucketing, FromParts, FromSource, Placed, Stream
 from dxjoin.expr.tree import ids_of
-from dxjoin.joins import Shuffle
+from dxjoin.joins import Broadcast, Shuffle
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.operators.buckets import ROW_BYTES, bucket_bytes, join_parts, join_work
-from dxjoin.operators.endings import ByHash
+from dxjoin.operators.endings import ByHash, Splitter
 from dxjoin.operators.hash_join import Joining, Probe, ProbeBuckets, key_columns
 from dxjoin.operators.key_filter import RowFilter
 from dxjoin.plan.logical import Key
@@ -34,7 +36,10 @@ class Results(Protocol):
 
     def stream(self, node: Node) -> Stream: ...
 
-    def hold(self, node: Node, by: ByHash | None = None) -> Dataset: ...
+    def streams(self, nodes: Sequence[Node]) -> list[Stream]:
+        """Several nodes' streams, with the stages below them run at the same time."""
+
+    def hold(self, node: Node, by: Splitter | None = None) -> Dataset: ...
 
     def restrict(self, node: Node, row_filter: RowFilter) -> None: ...
 
@@ -46,8 +51,8 @@ class JoinStages:
         self._stages, self._results = stages, results
         self._filters = FilterMaker(stages)
 
-    def transfer(self, transfer: Transfer, hold: bool, forced: bool = False) -> int | None:
-        """Filter the target by the keys of the source, and give its rows if they were counted.
+    def filter_of(self, transfer: Transfer, hold: bool, forced: bool = False) -> RowFilter | None:
+        """A filter for the target, of the keys of the source.
 
         The source is kept for its join if `hold` says so, or if it would be costly to compute
         again. Otherwise only its keys are read.
@@ -55,13 +60,16 @@ class JoinStages:
         results, source = self._results, transfer.source
         if hold or not results.stream(source).plain:
             results.hold(source)
-        row_filter = self._filters.make(
-            results.stream(source), transfer, results.profile(source), forced
-        )
-        if row_filter is None:
+        return self._filters.make(results.stream(source), transfer, results.profile(source), forced)
+
+    def will_hold(self, join: HashJoin) -> Node | None:
+        """The side that is sure to be computed and kept as it is, if there is one."""
+        small = join.input(join.choice.build)
+        if not isinstance(join.choice.method, Broadcast) or isinstance(small, HashJoin):
             return None
-        results.restrict(transfer.target, row_filter)
-        return row_filter.source_rows
+        stream = self._results.stream(small)
+        reread = not join.choice.forced and self._rereadable(stream, small)
+        return None if reread or stream.held else small
 
     def send_filter(self, join: HashJoin, source: Side) -> None:
         if not join.keys:
@@ -72,7 +80,9 @@ class JoinStages:
         )
         keys = tuple(Key(own, theirs, key.nulls_equal) for own, theirs, key in pairs)
         self._results.stream(target)  # So that the filter goes on its result, not inside it.
-        self.transfer(Transfer(sender, target, keys, sender.rows), False, join.choice.forced)
+        transfer = Transfer(sender, target, keys, sender.rows)
+        if row_filter := self.filter_of(transfer, False, join.choice.forced):
+            self._results.restrict(target, row_filter)
 
     def exchange(self, join: HashJoin, side: Side) -> None:
         self._exchanged(join, side)
@@ -87,7 +97,10 @@ class JoinStages:
             datasets = (dataset, *stream.datasets)
         else:
             dataset = results.hold(small)
-            size, part, datasets = Size(dataset.rows, dataset.width), Stored(dataset.id), (dataset,)
+            size = Size(dataset.rows, dataset.width)
+            if size.table_bytes <= limit:
+                dataset = stages.spread(f"spread_{small.label}", dataset, stream.names)
+            part, datasets = Stored(dataset.id), (dataset,)
         if size.table_bytes > limit:
             excess = (
                 f"{small.label} takes {format_bytes(int(size.table_bytes))} once indexed, over the "
@@ -110,10 +123,14 @@ class JoinStages:
 
     def join_buckets(self, join: HashJoin) -> Stream:
         stages, build = self._stages, join.choice.build
+        self._results.streams([join.left, join.right])
         for side in (other(build), build):
             if (stream := self._without_exchange(join, side)) is not None:
                 return stream
-        small, large = self._exchanged(join, build), self._exchanged(join, other(build))
+        count = self._bucket_count(join)
+        small, large = stages.overlap.together(
+            [partial(self._exchanged, join, side, None, count) for side in (build, other(build))]
+        )
         joining = Joining.of(join, build)
         work = join_work(small, large, joining.spec.pairs)
         # Input bytes bound a task's memory. Output is streamed, so it only needs spreading.
@@ -134,7 +151,7 @@ class JoinStages:
                 large,
                 (first, last),
                 count,
-                not stages.lazy,
+                stages.by_position,
                 stages.settings.analyze,
             )
             stages.tally.add(join.id, "hot buckets", int(len(parts) > 1))
@@ -174,20 +191,22 @@ class JoinStages:
         self, join: HashJoin, side: Side, keys: KeyColumns | None = None, count: int = 0
     ) -> Dataset:
         results, node = self._results, join.input(side)
-        if not count:
-            theirs = results.stream(join.input(other(side))).held
-            if theirs and theirs.keys == key_columns(join, other(side)):
-                count = len(theirs.bucket_rows)
-            else:
-                sizes = (
-                    n.rows * results.profile(n).width(n.columns) for n in (join.left, join.right)
-                )
-                count = self._stages.bucket_count(sum(sizes))
+        count = count or self._bucket_count(join)
         by = ByHash(keys or key_columns(join, side), count, not preserves(join.how, side))
         held = results.stream(node).held
         if held and held.keys == by.keys and len(held.bucket_rows) == count:
             return held
         return results.hold(node, by)
+
+    def _bucket_count(self, join: HashJoin) -> int:
+        """That of a side which is in buckets of the key already, if there is one."""
+        results = self._results
+        for side in (join.choice.build, other(join.choice.build)):
+            held = results.stream(join.input(side)).held
+            if held and held.keys == key_columns(join, side):
+                return len(held.bucket_rows)
+        sizes = (n.rows * results.profile(n).width(n.columns) for n in (join.left, join.right))
+        return self._stages.bucket_count(sum(sizes))
 
     def _without_exchange(self, join: HashJoin, side: Side) -> Stream | None:
         """The join, if this side is in buckets of its key already and the other's buckets fit."""

@@ -1,14 +1,18 @@
 """Running a group of joins: its filters, then its tree, planned again when a size is a surprise."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from dxjoin.exchange.stage import Dataset
 from dxjoin.execution.stages.join_stages import JoinStages, Results
+from dxjoin.execution.stages.overlap import Replan
 from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import FromSource, Stream
 from dxjoin.expr.tree import columns_of
 from dxjoin.joins import Bloom
+from dxjoin.operators.key_filter import RowFilter
 from dxjoin.plan.logical import KeyClass
 from dxjoin.plan.physical import HashJoin, Node, Problem, Region, Transfer, joins_of
 
@@ -24,11 +28,7 @@ class Replanning(Results, Protocol):
     def is_started(self, node: Node) -> bool: ...
 
     def solve(self, problem: Problem) -> Region:
-        """Plan with the real sizes of those inputs that are in the store."""
-
-
-class _Surprise(Exception):
-    pass
+        """Plan with the real sizes of those inputs that are held."""
 
 
 class RegionRun:
@@ -44,12 +44,13 @@ class RegionRun:
     def stream(self) -> Stream:
         while True:
             try:
-                for number, transfer in enumerate(self.region.transfers):
-                    self._send(transfer, self.region.transfers[number:])
+                for group in _independent(self.region.transfers):
+                    self._send(group)
                 if self._stages.options.order == "greedy":
                     self._run_cheapest_join()
+                self._prepare_inputs()
                 return self._results.stream(self.region.root)
-            except _Surprise:
+            except Replan:
                 self.region = self._results.solve(self._remaining())
 
     def observe(self, node: Node, dataset: Dataset) -> None:
@@ -57,7 +58,7 @@ class RegionRun:
         first = node.id not in self._measured
         self._measured.add(node.id)
         if first and self._surprises(node, dataset.rows):
-            raise _Surprise
+            raise Replan
 
     def _surprises(self, node: Node, rows: int) -> bool:
         options = self._stages.options
@@ -82,22 +83,50 @@ class RegionRun:
         sent = self._sent.get((transfer.source.id, transfer.target.id))
         return sent is None or transfer.rows * 2 < sent
 
-    def _send(self, transfer: Transfer, to_come: tuple[Transfer, ...]) -> None:
+    def _send(self, numbers: list[int]) -> None:
+        """Make these filters at the same time, and apply them in the order of the plan."""
+        transfers, made = self.region.transfers, dict[int, RowFilter | None]()
+
+        def is_last(number: int) -> bool:
+            return not any(later.target is transfers[number].source for later in transfers[number:])
+
+        def make(number: int) -> None:
+            made[number] = self._filter(transfers[number], is_last(number))
+
+        due = [number for number in numbers if self._due(transfers[number])]
+        try:
+            self._stages.overlap.together([partial(make, number) for number in due])
+        finally:
+            for number, row_filter in sorted(made.items()):
+                transfer = transfers[number]
+                self._sent[transfer.source.id, transfer.target.id] = transfer.rows
+                if row_filter:
+                    self._results.restrict(transfer.target, row_filter)
+        for number, row_filter in made.items():
+            source, rows = transfers[number].source, row_filter and row_filter.source_rows
+            fewer = rows is not None and rows < transfers[number].rows
+            if is_last(number) and fewer and self._surprises(source, rows or 0):
+                self._results.hold(source)
+                raise Replan
+
+    def _filter(self, transfer: Transfer, last: bool) -> RowFilter | None:
         source = transfer.source
-        if not self._due(transfer):
-            return
         stream, profile = self._results.stream(source), self._results.profile(source)
-        last = not any(later.target is source for later in to_come)
         # Reading a table twice is the price of not holding rows that a later filter will drop.
         size, budget = transfer.rows * profile.width(source.columns), self._stages.budget
         reduced = bool(stream.datasets) or profile.rows < profile.work / 2
         worth_holding = last or reduced or size < budget.batch / 8
         hold = isinstance(stream.origin, FromSource) and worth_holding and size < budget.held / 2
-        rows = self._joins.transfer(transfer, hold)
-        self._sent[source.id, transfer.target.id] = transfer.rows
-        if last and rows is not None and rows < transfer.rows and self._surprises(source, rows):
-            self._results.hold(source)
-            raise _Surprise
+        return self._joins.filter_of(transfer, hold)
+
+    def _prepare_inputs(self) -> None:
+        """Run the stages below the inputs together, and then hold those that are broadcast."""
+        results, kept = self._results, self.region.kept
+        results.streams(self.region.problem.inputs)
+        joins = [join for join in joins_of(self.region.root) if not results.is_started(join)]
+        own = (join for join in joins if join.input(join.choice.build).id in kept)
+        small = [node for join in own if (node := self._joins.will_hold(join))]
+        self._stages.overlap.together([partial(results.hold, node) for node in small])
 
     def _run_cheapest_join(self) -> None:
         """Greedy: run one join, measure its result, and choose again."""
@@ -106,7 +135,7 @@ class RegionRun:
         ready = [join for join in joins if join.left.id in kept and join.right.id in kept]
         if len(kept) > 2:
             self._results.hold(min(ready, key=lambda join: join.seconds))
-            raise _Surprise
+            raise Replan
 
     def _remaining(self) -> Problem:
         """The problem, with each subtree that has started as a single input."""
@@ -152,3 +181,18 @@ class RegionRun:
                 and None not in found
             ),
         )
+
+
+def _independent(transfers: tuple[Transfer, ...]) -> Iterator[list[int]]:
+    """The transfers' numbers in groups, each of which needs only the groups before it."""
+    levels: list[int] = []
+    for transfer in transfers:
+        earlier = zip(transfers, levels, strict=False)
+        after = (n for own, n in earlier if transfer.source in (own.source, own.target))
+        # A filter must not reach a table before that table's own earlier filters are made.
+        beside = (
+            n for own, n in zip(transfers, levels, strict=False) if own.source is transfer.target
+        )
+        levels.append(max(max(after, default=-1) + 1, max(beside, default=0)))
+    for level in sorted(set(levels)):
+        yield [number for number, own in enumerate(levels) if own == level]

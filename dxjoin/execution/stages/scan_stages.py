@@ -1,15 +1,15 @@
-"""Scans as streams. Frames that live outside the workers are brought into the store first."""
+"""Scans as streams. Frames that live outside the workers are made into datasets first."""
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from dxjoin.exchange.runners import InProcess, Job, OnCluster
-from dxjoin.exchange.stage import Dataset, Outcome, Recipe, Stage
+from dxjoin.exchange.jobs import Wave
+from dxjoin.exchange.runners import InProcess, OnCluster
+from dxjoin.exchange.stage import Dataset
 from dxjoin.exchange.task import QUERY
 from dxjoin.execution.stages.stage_runner import StageRunner, new_id
-from dxjoin.execution.stages.stream import FromSource, Stream
+from dxjoin.execution.stages.stream import FromParts, FromSource, Stream
 from dxjoin.expr.tree import ids_of
 from dxjoin.io.memo import Memo
 from dxjoin.io.source import Selection, Source
@@ -49,7 +49,7 @@ class Inputs:
         return self._sources[id(scan.source)]
 
     def held(self, scan: Scan) -> Dataset | None:
-        """The scan's rows in the store, if its source must be read only once."""
+        """The scan's rows as a dataset, if its source must be read only once."""
         kind = scan.source.kind
         if scan not in self._held:
             if kind == "dask":
@@ -73,20 +73,13 @@ class Inputs:
     def _computed(self, scan: Scan) -> Dataset:
         """Compute a Dask DataFrame once: its rows may come in another order the next time."""
         source: Any = self.source(scan)
-        selection, stages = selection_of(scan), self._stages
+        selection, stages, names = selection_of(scan), self._stages, ids_of(scan.columns)
         graph, keys = source.graph(selection)
-        part = Converted(source.converter(selection))
-        keep = Keep(new_id(), ids_of(scan.columns), None)
-        stage = Stage(stages.settings, {}, (), keep)
-        calls = [partial(_convert, part, number) for number in range(len(keys))]
-        outcomes = stages.job(Job(f"load_{scan.name}", calls, stage, graph=graph, inputs=keys))
-        recipe = Recipe(stage, [replace(part, graph=graph, key=key) for key in keys])
-        return stages.dataset(keep.dataset, outcomes, recipe)
+        stages.by_position &= isinstance(stages.runner, InProcess)
+        placed = [(Converted(source.converter(selection)), None)] * len(keys)
+        wave = Wave(f"load_{scan.name}", placed, graph=graph, inputs=keys)
+        return stages.fill(wave, Stream(FromParts([]), names), Keep(new_id(), names, None))
 
 
 def selection_of(scan: Scan) -> Selection:
     return Selection({column.id: name for column, name in scan.fields}, scan.predicate)
-
-
-def _convert(part: Converted, index: int, stage: Stage, partition: Any) -> Outcome:
-    return stage.run(replace(part, partition=partition), index)

@@ -1,6 +1,7 @@
 """The stages of a sort, a top-k and a limit."""
 
 import math
+from dataclasses import replace
 
 import polars as pl
 
@@ -50,10 +51,16 @@ class Sorter:
         by = self._bounds(held, ordering, tasks, label)
         dataset = stages.keep(f"split_{label}", Stream.of(held, stream.names), by)
         placed: Placed = []
-        for first, last in stages.ranges(bucket_bytes(dataset)):
+        for first, last in stages.ranges(sizes := bucket_bytes(dataset)):
             stored = Stored(dataset.id, None, Portion((first, last)))
             all_equal = last == first + 1 and first % 2 and by.ordering == ordering
-            placed.append((stored if all_equal else Sorted(stored, ordering), None))
+            if not all_equal:
+                placed.append((Sorted(stored, ordering), None))
+                continue
+            shares = math.ceil(sizes[first] / stages.task_bytes(size)) if stages.by_position else 1
+            for share in range(shares := max(shares, 1)):
+                portion = Portion((first, last), share, shares)
+                placed.append((replace(stored, portion=portion), None))
         return Stream(FromParts(placed, size), stream.names, datasets=(dataset,), title=title)
 
     def top(self, stream: Stream, ordering: Ordering, count: int, width: float) -> Stream:

@@ -1,27 +1,30 @@
 """Turning a stream into a stage of tasks, running it, and keeping the books."""
 
+import itertools
 import math
 import uuid
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
 
 from dxjoin.cost.model import Model
-from dxjoin.exchange.runners import Job, Runner
-from dxjoin.exchange.stage import Dataset, Ending, Outcome, Part, Piped, Recipe, Several, Stage
-from dxjoin.exchange.task import QUERY, Settings, Tally
+from dxjoin.exchange.dataset import Dataset, Layout, Receipt
+from dxjoin.exchange.jobs import Wave
+from dxjoin.exchange.runners import Runner
+from dxjoin.exchange.stage import Ending, Part, Piped, Several, Stage
+from dxjoin.exchange.task import PHASES, QUERY, Outcome, Settings, Tally
 from dxjoin.execution import constants
 from dxjoin.execution.outline import Outline
 from dxjoin.execution.resources import budget_for
-from dxjoin.execution.stages.stream import FromParts, Placed, Stream
+from dxjoin.execution.stages.overlap import Overlap
+from dxjoin.execution.stages.stream import FromDataset, FromParts, Placed, Stream
+from dxjoin.kernels.keys import KeyColumns
 from dxjoin.operators.buckets import Ranges, ranges_of
-from dxjoin.operators.endings import ByHash, ByRange, Keep
+from dxjoin.operators.endings import Keep, Splitter
 from dxjoin.options import Options
 
 LEAST_TASK_BYTES = 2 * 2**20
@@ -29,6 +32,8 @@ _BALANCED_BYTES = 2**26
 """With this much for each thread, a second task evens out the load by more than it costs."""
 _MOST_BUCKET_BYTES = 2**26
 """A task's buckets are read at random, so they gain from the cache as a scan does not."""
+_LEAST_DEALT_BYTES = 2**22
+"""One worker sends this much in less time than a stage takes."""
 _BUCKETS = (2**8, 2**14)
 
 
@@ -36,7 +41,7 @@ class StageRunner:
     def __init__(
         self, runner: Runner, options: Options, analyze: bool, lazy: bool, outline: Outline
     ) -> None:
-        """With `lazy`, the last stage will run later, when no one is there to start over."""
+        """With `lazy`, the last stage will run later, and each of its partitions is made whole."""
         self.runner, self.options, self.lazy, self.outline = runner, options, lazy, outline
         self.budget = budget_for(runner, options, outline.columns)
         self.model = Model(
@@ -52,6 +57,11 @@ class StageRunner:
         )
         self.tally = Tally()
         self.tasks = self.peak_held_bytes = 0
+        self.phases = dict.fromkeys(PHASES, 0.0)
+        """Seconds for which each kind of work kept the threads busy."""
+        self.by_position = True
+        """Whether tasks may share a piece by position: not if, made again, it may be reordered."""
+        self.overlap = Overlap()
         self._held: dict[str, int] = {}
         self._counted: set[str] = set()
 
@@ -66,14 +76,12 @@ class StageRunner:
         count = int(min(max(math.ceil(size / self.budget.batch), busy), stream.origin.rows)) or 1
         return count if count < threads else count + -count % threads
 
-    def parts(self, stream: Stream, names: Sequence[str]) -> Placed:
-        # A remade piece has the same rows, but perhaps in another order, so a lazy result must
-        # not divide pieces by position.
-        return stream.parts(self.task_count(stream), frozenset(names), by_position=not self.lazy)
+    def parts(self, stream: Stream, names: Sequence[str], count: int = 0) -> Placed:
+        return stream.parts(count or self.task_count(stream), frozenset(names), self.by_position)
 
-    def piped(self, stream: Stream, names: Sequence[str]) -> Placed:
+    def piped(self, stream: Stream, names: Sequence[str], count: int = 0) -> Placed:
         """The stream's parts, each with its steps."""
-        parts = enumerate(self.parts(stream, names))
+        parts = enumerate(self.parts(stream, names, count))
         return [(Piped(part, stream.steps, number), home) for number, (part, home) in parts]
 
     def whole(self, stream: Stream, names: Sequence[str]) -> Part:
@@ -95,86 +103,99 @@ class StageRunner:
         return ranges_of(sizes, self.task_bytes(float(sizes.sum())))
 
     def stage(self, stream: Stream, ending: Ending) -> Stage:
-        return Stage(self.settings, {d.id: d for d in stream.datasets}, stream.steps, ending)
+        return Stage(self.settings, {d.id: d.layout for d in stream.datasets}, stream.steps, ending)
 
     def run(self, name: str, stream: Stream, ending: Ending, counted: bool = True) -> list[Any]:
         """Run a stream to its end. Its rows are not `counted` if it will run again."""
-        placed = self.parts(stream, ending.names)
-        outcomes = self.submit(name, self.stage(stream, ending), placed, counted)
+        wave = Wave(name, self.parts(stream, ending.names))
+        with (
+            self.runner.opened(self.stage(stream, ending), len(wave.placed)) as opened,
+            self.overlap.waiting(),
+        ):
+            outcomes: list[Outcome] = self.runner.outcomes(opened, wave)
+        self._book(outcomes, len(outcomes), counted)
         return [outcome.value for outcome in outcomes]
 
-    def submit(
-        self, name: str, stage: Stage, placed: Placed, counted: bool = True, first: int = 0
-    ) -> list[Outcome]:
-        calls = [partial(_run, part, n) for n, (part, _) in enumerate(placed, first)]
-        return self.job(Job(name, calls, stage, [home for _, home in placed]), counted)
-
-    def job(self, job: Job, counted: bool = True) -> list[Outcome]:
-        outcomes: list[Outcome] = self.runner.run(job)
-        self.tasks += len(outcomes)
-        for outcome in outcomes:
-            for (node, name), amount in outcome.tally.items():
-                if counted or node == QUERY:
-                    self.tally.add(node, name, amount)
-            for work in outcome.once.keys() - self._counted:
-                self._counted.add(work)
-                self.tally.merge(outcome.once[work])
-        return outcomes
-
     def keep(
-        self, name: str, stream: Stream, by: ByHash | ByRange | None = None, enough: int = 0
+        self, name: str, stream: Stream, by: Splitter | None = None, enough: int = 0
     ) -> Dataset:
-        """Run a stream into the store. With `enough`, stop once that many rows are there."""
-        keep = Keep(new_id(), stream.names, by)
-        stage, placed = self.stage(stream, keep), self.parts(stream, stream.names)
-        outcomes: list[Outcome] = []
-        rows = 0
-        while len(outcomes) < len(placed) and (not enough or rows < enough):
-            done = len(outcomes)
-            wave = placed[done : 4 * done + 1] if enough else placed
-            outcomes += self.submit(name, stage, wave, first=done)
-            rows += sum(int(outcome.value.bucket_rows.sum()) for outcome in outcomes[done:])
-        dataset = self.dataset(keep.dataset, outcomes, Recipe(stage, [p for p, _ in placed]), by)
+        """Run a stream into a dataset. With `enough`, stop once that many rows are there."""
+        keep, placed = Keep(new_id(), stream.names, by), self.parts(stream, stream.names)
+        if not enough:
+            dataset = self.fill(Wave(name, placed), stream, keep)
+        else:
+            receipts: list[Receipt] = []
+            done = rows = 0
+            with self.runner.opened(self.stage(stream, keep), len(placed)) as opened:
+                while done < len(placed) and rows < enough:
+                    wave = Wave(name, placed[done : 4 * done + 1], done)
+                    receipts.append(self._kept(opened, wave, keep))
+                    done, rows = done + len(wave.placed), rows + receipts[-1].bucket_rows.sum()
+            dataset = self._tracked(Dataset.of(Receipt.merged(*receipts), keep.keys))
         if by is not None:
             self.tally.add(QUERY, "bytes_shuffled", dataset.bytes)
         return dataset
 
+    def fill(self, wave: Wave, stream: Stream, ending: "Keeping", counted: bool = True) -> Dataset:
+        """Run these tasks, with the stream's steps, into a dataset."""
+        with self.runner.opened(self.stage(stream, ending), len(wave.placed)) as opened:
+            receipt = self._kept(opened, wave, ending, counted)
+        return self._tracked(Dataset.of(receipt, ending.keys))
+
     def waves(self, name: str, stream: Stream) -> Iterator[Dataset]:
         """The stream in order, as datasets of a partition for each thread."""
-        piped, threads = self.piped(stream, stream.names), self.runner.threads
-        for first in range(0, len(piped), threads):
-            wave = FromParts(piped[first : first + threads])
-            yield self.keep(name, replace(stream, origin=wave, steps=()))
+        placed, threads = self.parts(stream, stream.names), self.runner.threads
+        keep = Keep(new_id(), stream.names, None)
+        with self.runner.opened(self.stage(stream, keep), len(placed)) as opened:
+            for first in range(0, len(placed), threads):
+                wave = Wave(name, placed[first : first + threads], first)
+                yield Dataset.of(self._kept(opened, wave, keep), None)
+                self.runner.drop(keep.dataset, spare=False)
+
+    def is_lopsided(self, dataset: Dataset) -> bool:
+        """Whether, if every worker fetched all of it, one would send far more than the others."""
+        workers, rows = self.runner.workers, Counter[str | None]()
+        for home, count in zip(dataset.homes, dataset.piece_rows.tolist(), strict=True):
+            rows[home] += count
+        most = max(rows.values(), default=0) * dataset.width
+        return workers > 2 and most * workers > max(1.5 * dataset.bytes, _LEAST_DEALT_BYTES)
+
+    def dealt(
+        self, name: str, parts: Sequence[Part], of: Dataset, names: tuple[str, ...]
+    ) -> Dataset:
+        """A piece on each worker in turn, from these parts of a dataset."""
+        placed: Placed = list(zip(parts, itertools.cycle(self.runner.addresses)))
+        return self.keep(name, Stream(FromParts(placed), names, datasets=(of,)))
+
+    def spread(self, name: str, dataset: Dataset, names: tuple[str, ...]) -> Dataset:
+        """The same rows in the same order, for every worker to fetch from all the others."""
+        if not self.is_lopsided(dataset):
+            return dataset
+        parts = FromDataset(dataset).parts(self.runner.workers, frozenset(), self.by_position)
+        return self.dealt(name, [part for part, _ in parts], dataset, names)
 
     def reserve(self, size: float) -> Dataset:
-        """A handle for what each worker makes for itself, which lasts as long as the handle."""
+        """A handle for what each worker makes for itself, which counts as held meanwhile."""
         nothing = np.zeros(0, np.int64)
-        return self._tracked(Dataset(new_id(), (), nothing, nothing, round(size)))
+        return self._tracked(Dataset(new_id(), Layout((), ()), nothing, nothing, round(size)))
 
-    def dataset(
-        self,
-        id: str,
-        outcomes: Sequence[Outcome],
-        recipe: Recipe,
-        by: ByHash | ByRange | None = None,
-    ) -> Dataset:
-        """A handle on what those tasks kept. The results last as long as the handle."""
-        heavy = Counter[int]()
-        bucket_rows = np.zeros(by.count if by else 1, np.int64)
-        for outcome in outcomes:
-            heavy.update(outcome.value.heavy)
-            bucket_rows += outcome.value.bucket_rows.astype(np.int64)
-        dataset = Dataset(
-            id,
-            tuple(outcome.home for outcome in outcomes),
-            np.array([outcome.value.bucket_rows.sum() for outcome in outcomes], np.int64),
-            bucket_rows,
-            sum(outcome.value.bytes for outcome in outcomes),
-            by.keys if isinstance(by, ByHash) else None,
-            dict(heavy.most_common(256)),
-            recipe if self.lazy else None,
-        )
-        return self._tracked(dataset)
+    def _kept(self, opened: Any, wave: Wave, ending: "Keeping", counted: bool = True) -> Receipt:
+        with self.overlap.waiting():
+            receipt = self.runner.keep(opened, wave, ending.buckets)
+        self._book([receipt], len(wave.placed), counted)
+        return receipt
+
+    def _book(self, reports: Sequence[Outcome | Receipt], tasks: int, counted: bool) -> None:
+        self.tasks += tasks
+        for report in reports:
+            for (node, name), amount in report.tally.items():
+                if node == QUERY and name in self.phases:
+                    self.phases[name] += amount / min(tasks, self.runner.threads)
+                elif counted or node == QUERY:
+                    self.tally.add(node, name, amount)
+            for work in report.once.keys() - self._counted:
+                self._counted.add(work)
+                self.tally.merge(report.once[work])
 
     def _tracked(self, dataset: Dataset) -> Dataset:
         self._held[dataset.id] = dataset.bytes
@@ -184,9 +205,16 @@ class StageRunner:
         return dataset
 
 
+class Keeping(Ending, Protocol):
+    """An ending that gives a piece."""
+
+    @property
+    def buckets(self) -> int: ...
+
+    @property
+    def keys(self) -> KeyColumns | None:
+        """The columns by whose hash its rows are in buckets."""
+
+
 def new_id() -> str:
     return uuid.uuid4().hex
-
-
-def _run(part: Part, index: int, stage: Stage) -> Outcome:
-    return stage.run(part, index)

@@ -62,16 +62,25 @@ class FromDataset:
         if count == 1:
             return [(Stored(dataset.id), dataset.homes[int(dataset.piece_rows.argmax())])]
         parts: Placed = []
-        filled = [piece for piece, rows in enumerate(dataset.piece_rows.tolist()) if rows]
-        before = dataset.piece_rows.cumsum() - dataset.piece_rows
-        for (home, _), run in itertools.groupby(
-            filled, lambda piece: (dataset.homes[piece], before[piece] // target)
-        ):
+        sizes, before = (
+            dataset.piece_rows.tolist(),
+            dataset.piece_rows.cumsum() - dataset.piece_rows,
+        )
+
+        def shares(piece: int) -> int:
+            return max(round(sizes[piece] / target), 1) if by_position else 1
+
+        def task_of(piece: int) -> tuple[str | None, float]:
+            return dataset.homes[piece], -1 - piece if shares(piece) > 1 else before[
+                piece
+            ] // target
+
+        filled = [piece for piece, rows in enumerate(sizes) if rows]
+        for (home, _), run in itertools.groupby(filled, task_of):
             pieces = list(run)
-            shares = max(round(dataset.piece_rows[pieces].sum() / target), 1) if by_position else 1
+            count = shares(pieces[0])
             parts += [
-                (Stored(dataset.id, pieces, Portion(None, share, shares)), home)
-                for share in range(shares)
+                (Stored(dataset.id, pieces, Portion(None, n, count)), home) for n in range(count)
             ]
         return parts
 
