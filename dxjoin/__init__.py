@@ -41,10 +41,11 @@ from dxjoin.errors import (
 if TYPE_CHECKING:
     from dxjoin.dataframe import merge
     from dxjoin.execution import Plan, Run
-    from dxjoin.query import Query, chain, concat, scan, sql
+    from dxjoin.query import Diagnosis, Query, chain, concat, scan, sql
 
 __all__ = [
     "ClusterError",
+    "Diagnosis",
     "DxjoinError",
     "EvaluationError",
     "InputError",
@@ -65,6 +66,7 @@ __all__ = [
 
 # Loaded on first use, so that `import dxjoin` and `dxjoin --help` are quick.
 _HOMES = {
+    "Diagnosis": "query",
     "Plan": "execution",
     "Query": "query",
     "Run": "execution",

@@ -10,6 +10,8 @@ from typing import Any
 
 from dask.task_spec import Task, TaskRef
 
+from dxjoin import types
+from dxjoin.errors import InputError
 from dxjoin.exchange.dask_internals import queued_task
 from dxjoin.exchange.stage import OpenStage, Part
 
@@ -25,7 +27,14 @@ def progress(callback: Progress) -> Iterator[None]:
 
     Stages may run at the same time, and the calls may come from other threads.
     """
-    token = listener.set(callback)
+    outer = listener.get()
+
+    def both(name: str, done: int, total: int) -> None:
+        callback(name, done, total)
+        if outer:
+            outer(name, done, total)
+
+    token = listener.set(both)
     try:
         yield
     finally:
@@ -42,7 +51,10 @@ class Job:
 
     def tasks(self) -> Graph:
         name = unique(self.name)
-        return {(name, n): Task((name, n), call, self.shared) for n, call in enumerate(self.calls)}
+        return {
+            (name, n): Task((name, n), _call, call, self.shared)
+            for n, call in enumerate(self.calls)
+        }
 
 
 @dataclass(frozen=True)
@@ -74,6 +86,11 @@ class Wave:
 def unique(name: str) -> str:
     # The dashboard cuts a name at its first hyphen.
     return f"{re.sub(r'[^0-9A-Za-z]+', '_', name)}-{uuid.uuid4().hex}"
+
+
+def _call(call: Callable[[Any], Any], shared: Any) -> Any:
+    with types.library_errors("read the input", InputError):
+        return call(shared)
 
 
 def _run(opened: OpenStage, part: Part, key: tuple[str, int]) -> Any:

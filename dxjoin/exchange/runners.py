@@ -41,5 +41,13 @@ def map_tasks(name: str, function: Callable[[Any], Any], items: Sequence[Any]) -
         runner.close(failed=False)
 
 
+def wait_for(collections: Sequence[Any]) -> None:
+    """Until these persisted collections are computed. A failure is raised here."""
+    distributed = sys.modules.get("distributed")
+    for future in distributed.futures_of(list(collections)) if distributed else ():
+        if error := future.exception():
+            raise error
+
+
 def _apply(item: Any, function: Callable[[Any], Any]) -> Any:
     return function(item)

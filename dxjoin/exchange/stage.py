@@ -8,16 +8,17 @@ from typing import Any, Protocol
 
 import polars as pl
 
+from dxjoin import types
 from dxjoin.errors import ClusterError
 from dxjoin.exchange import transport
 from dxjoin.exchange.chunks import Portion
 from dxjoin.exchange.dask_internals import Seat
 from dxjoin.exchange.dataset import Dataset as Dataset
 from dxjoin.exchange.dataset import Directory, Layout, Receipt
-from dxjoin.exchange.depth import room_for
 from dxjoin.exchange.piece import Piece
 from dxjoin.exchange.reading import read
 from dxjoin.exchange.task import ACTIVITY, Batches, Cache, Cancelled, Outcome, Settings, Task
+from dxjoin.expr.depth import room_for
 from dxjoin.kernels.rows import Rows
 
 Names = frozenset[str]
@@ -130,7 +131,8 @@ class OpenStage:
             transport.serve()
         task = Task(settings, self.directories, index, self.cache, seat)
         try:
-            value = self._ended(part, task)
+            with types.library_errors("run the query"):
+                value = self._ended(part, task)
         except (transport.Lost, Cancelled):
             if seat is None:
                 raise

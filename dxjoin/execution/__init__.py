@@ -4,6 +4,7 @@ from dxjoin.exchange.jobs import progress
 from dxjoin.exchange.local_cluster import local_cluster
 from dxjoin.exchange.runners import map_tasks
 from dxjoin.execution.calibration import calibrate
+from dxjoin.execution.persisting import persist
 from dxjoin.execution.run import Run, collect, count, defer, explain, lazy, stream, write
 from dxjoin.execution.statistics import TableStatistics, statistics
 from dxjoin.kernels.compiled import compile_all as warm_up
@@ -21,6 +22,7 @@ __all__ = [
     "lazy",
     "local_cluster",
     "map_tasks",
+    "persist",
     "progress",
     "statistics",
     "stream",

@@ -98,7 +98,7 @@ class Executor:
         """Filter a node's rows, as far down its plan as the filter may go."""
         below = [] if self.is_started(node) else columns_below(node)
         # Some of a key's rows without the others would give results that never existed.
-        inner = row_filter if _is_row_by_row(node) else replace(row_filter, optional=False)
+        inner = row_filter if _is_row_by_row(node) else row_filter.whole()
         moved = [(child, own) for child, mapping in below if (own := inner.on(mapping))]
         for child, own in moved:
             self.restrict(child, own)

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from dxjoin.exchange.depth import room_for
+from dxjoin import types
 from dxjoin.exchange.runners import current_runner
 from dxjoin.exchange.stage import Ending
 from dxjoin.exchange.task import QUERY
@@ -17,6 +17,7 @@ from dxjoin.execution.lazy import Deferred, deferred
 from dxjoin.execution.outline import Outline
 from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import FromParts, Stream
+from dxjoin.expr.depth import room_for
 from dxjoin.io.source import Sink
 from dxjoin.operators.endings import Collect, Discard, Write
 from dxjoin.options import Options
@@ -131,7 +132,7 @@ def running(
     """An executor, whose tasks are stopped and whose rows are let go of afterwards."""
     runner, failed = current_runner(), True
     try:
-        with room_for(outline.depth):
+        with room_for(outline.depth), types.library_errors("run the query"):
             yield Executor(StageRunner(runner, options, analyze, lazy, outline))
         failed = False
     finally:

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from dxjoin import types
 from dxjoin.exchange.chunks import Chunk, Portion
 from dxjoin.exchange.piece import Piece
 from dxjoin.exchange.stage import Dataset, Names, Part, Stored
 from dxjoin.exchange.task import QUERY, Batches, Tally, Task
 from dxjoin.expr.tree import Column, ids_of
+from dxjoin.io import pruning
 from dxjoin.io.source import KeyRanges
-from dxjoin.kernels.filters import Bitmap, KeyFilter, covering_ranges, merge_ranges
+from dxjoin.kernels.filters import Bitmap, KeyFilter, merge_ranges
 from dxjoin.kernels.gather import take
 from dxjoin.kernels.keys import KeyColumns, Words
 from dxjoin.kernels.rows import Rows
@@ -49,10 +51,11 @@ class FillFilter:
         with task.phase("filtering"):
             for rows in batches:
                 count += rows.height
+                rows = rows.read(self.names[:1]) if self.with_ranges else rows
                 words = self.columns.encode(rows).matchable()
                 self.kind.add(bits, words)
                 if self.with_ranges and len(words):
-                    ranges.append(covering_ranges(words))
+                    ranges.append(pruning.covering(rows.column(self.names[0])))
         piece = Piece.of(self.dataset, task)
         piece.note = Filled(merge_ranges(ranges), count)
         starts = slice_edges(self.kind.words, self.buckets)
@@ -121,6 +124,11 @@ class RowFilter:
         if all(column in mapping for column in self.columns):
             return replace(self, columns=tuple(mapping[column] for column in self.columns))
         return None
+
+    def whole(self) -> "RowFilter":
+        """The filter where it must keep all of a key's rows, or none."""
+        exact = len(self.columns) == 1 and types.fits_int64(self.columns[0].type)
+        return replace(self, optional=False, ranges=self.ranges if exact else None)
 
     def step(self, node: int) -> "ApplyFilter":
         keys = KeyColumns(ids_of(self.columns), self.nulls_equal)

@@ -28,10 +28,12 @@ class Read:
     node: int
 
     def batches(self, task: Task, needed: Names) -> Batches:
-        task.tally.add(QUERY, "bytes_read", self.split.bytes)
-        task.tally.add(self.node, "bytes_read", self.split.bytes)
+        def meter(size: int) -> None:
+            task.tally.add(QUERY, "bytes_read", size)
+            task.tally.add(self.node, "bytes_read", size)
+
         task.tally.add(self.node, "rows_read", self.split.rows)
-        return late_rows(self.split, self.selection)
+        return late_rows(self.split, self.selection, meter)
 
 
 @dataclass(frozen=True)

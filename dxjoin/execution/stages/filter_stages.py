@@ -14,6 +14,7 @@ from dxjoin.exchange.jobs import Wave
 from dxjoin.exchange.stage import Several
 from dxjoin.execution.stages.stage_runner import StageRunner, new_id
 from dxjoin.execution.stages.stream import FromSource, Placed, Stream
+from dxjoin.io import pruning
 from dxjoin.io.source import KeyRanges
 from dxjoin.kernels.filters import Bitmap, BlockedBloom, KeyFilter, PyBloom, merge_ranges
 from dxjoin.kernels.keys import KeyColumns
@@ -43,6 +44,8 @@ class FilterMaker:
         stages, label = self._stages, transfer.source.label
         column, nulls_equal = transfer.keys[0].left, tuple(k.nulls_equal for k in transfer.keys)
         integers = nulls_equal == (False,) and types.fits_int64(column.type) and not forced
+        alike = types.fits_int64(column.type) or column.type == transfer.keys[0].right.type
+        ranged = alike and pruning.has_ranges(column.type) and not (nulls_equal[0] or forced)
         distinct = profile.distinct(tuple(key.left for key in transfer.keys))
         # The stream is plain, so its origin bounds it. An estimate that is low only costs accuracy.
         rows = (
@@ -69,7 +72,7 @@ class FilterMaker:
             handle = stages.reserve(8 * kind.words)
             return RowFilter(handle, kind, targets, nulls_equal, None, label, not forced, own)
         slices = min(stages.runner.workers, kind.words)
-        fill = FillFilter(new_id(), keys, kind, integers, slices)
+        fill = FillFilter(new_id(), keys, kind, ranged, slices)
         placed = self._one_per_thread(stages.parts(stream.to_be_reread(), keys.names))
         dataset = stages.fill(Wave(f"filter_{label}", placed), stream, fill, counted=False)
         filled: tuple[Filled, ...] = dataset.notes
@@ -83,7 +86,7 @@ class FilterMaker:
             kind,
             targets,
             nulls_equal,
-            KeyRanges(ranges[:, 0], ranges[:, 1]) if integers else None,
+            KeyRanges(ranges[:, 0], ranges[:, 1]) if ranged else None,
             label,
             optional=not forced,
             source_rows=sum(own.keys for own in filled),
