@@ -53,6 +53,8 @@ class Cut(NamedTuple):
     start: int
     rows: int
     size: float
+    fetched: bool = False
+    """Whether it came from another worker, and so has just the columns that were asked for."""
 
 
 def cuts_of(chunks: Iterable[Chunk], portion: Portion) -> list[Cut]:
@@ -99,9 +101,11 @@ def slices(cuts: list[Cut], names: list[str]) -> Iterator[pl.DataFrame | pa.Reco
     if not names:
         yield pl.DataFrame(height=sum(cut.rows for cut in cuts))
         return
-    for width, run in groupby(_joined(cuts), lambda place: getattr(place[0], "width", None)):
-        places = list(run)
-        if width is not None:
+    for (in_memory, _), run in groupby(
+        cuts, lambda c: (isinstance(c.data, pl.DataFrame), c.fetched)
+    ):
+        places = list(_joined(list(run)))
+        if in_memory:
             frame = stack([data.slice(*rows) for data, rows in places])
             yield pl.DataFrame([frame.get_column(name) for name in names])
         else:
@@ -112,7 +116,7 @@ def slices(cuts: list[Cut], names: list[str]) -> Iterator[pl.DataFrame | pa.Reco
 
 def _joined(cuts: list[Cut]) -> Iterator[tuple[Any, tuple[int, int]]]:
     """The cuts of one message lie end to end in its frame, and need only one slice."""
-    data, start, rows, _ = cuts[0]
+    data, start, rows = cuts[0][:3]
     for cut in cuts[1:]:
         if cut.data is not data or cut.start != start + rows:
             yield data, (start, rows)

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cache
 from types import MethodType
 from typing import Any
 
@@ -128,7 +127,6 @@ class _Recipe:
         return self.function, ()
 
 
-@cache
 def _keeper() -> Any:
     from distributed import SchedulerPlugin
 

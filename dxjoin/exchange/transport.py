@@ -98,7 +98,10 @@ class Fetch:
             self._task.tally.add(QUERY, f"received by {self._seat.address}", data.size)
             frame = pl.DataFrame(pa.ipc.open_stream(data).read_all())
         starts = itertools.accumulate(rows, initial=0)
-        cuts = [Cut(frame, *cut) for cut in zip(starts, rows, reply["sizes"], strict=False)]
+        cuts = [
+            Cut(frame, *cut, fetched=True)
+            for cut in zip(starts, rows, reply["sizes"], strict=False)
+        ]
         return cuts, reply["cursor"]
 
     def _look_again(self, reason: object) -> None:

@@ -103,9 +103,10 @@ class RegionRun:
                 if row_filter:
                     self._results.restrict(transfer.target, row_filter)
         for number, row_filter in made.items():
-            source, rows = transfers[number].source, row_filter and row_filter.source_rows
-            fewer = rows is not None and rows < transfers[number].rows
-            if is_last(number) and fewer and self._surprises(source, rows or 0):
+            source, rows = transfers[number].source, row_filter.source_rows if row_filter else None
+            if rows is None or rows >= transfers[number].rows:
+                continue
+            if is_last(number) and self._surprises(source, rows):
                 self._results.hold(source)
                 raise Replan
 
