@@ -57,7 +57,8 @@ def join_parts(
     row's partners, so a further task, which makes no pairs, finds those that have none.
     """
     window = slice(*buckets)
-    if bucket_bytes(build)[window].sum() > bucket_bytes(probe)[window].sum():
+    larger = bucket_bytes(build)[window].sum() > bucket_bytes(probe)[window].sum()
+    if larger and not joining.spec.nearest:
         joining, build, probe = joining.swapped(), probe, build
     spec = joining.spec
     indexed, whole = (Stored(side.id, None, Portion(buckets)) for side in (build, probe))

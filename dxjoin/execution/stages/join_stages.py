@@ -13,6 +13,7 @@ from dxjoin.cost.profile import Profile
 from dxjoin.errors import TooLargeError
 from dxjoin.exchange.stage import Dataset, Part, Stored
 from dxjoin.execution.stages.filter_stages import FilterMaker
+from dxjoin.execution.stages.ordered_stages import cut_by_range
 from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import Bucketing, FromParts, FromSource, Placed, Stream
 from dxjoin.expr.tree import ids_of
@@ -124,7 +125,8 @@ class JoinStages:
     def join_buckets(self, join: HashJoin) -> Stream:
         stages, build = self._stages, join.choice.build
         self._results.streams([join.left, join.right])
-        for side in (other(build), build):
+        # An as-of join indexes its right side, so only its left can stay in place.
+        for side in (other(build),) if join.nearest else (other(build), build):
             if (stream := self._without_exchange(join, side)) is not None:
                 return stream
         count = self._bucket_count(join)
@@ -132,14 +134,19 @@ class JoinStages:
             [partial(self._exchanged, join, side, None, count) for side in (build, other(build))]
         )
         joining = Joining.of(join, build)
-        work = join_work(small, large, joining.spec.pairs)
+        work = join_work(small, large, joining.spec.multiplies)
         # Input bytes bound a task's memory. Output is streamed, so it only needs spreading.
         spread = max(stages.task_bytes(work.sum()), work.sum() / (4 * stages.runner.threads))
         shares = work / spread
         sizes = bucket_bytes(small) + bucket_bytes(large)
         ranges = stages.ranges(sizes + (shares > _HOT) * stages.task_bytes(sizes.sum()) * _HOT)
         placed: Placed = []
+        datasets = [small, large]
         for first, last in ranges:
+            if cut := cut_by_range(stages, join, small, large, (first, last)):
+                placed += [(part, None) for part in cut.parts]
+                datasets += cut.datasets
+                continue
             worth = float(shares[first:last].sum())
             if stages.options.partition_rows:
                 most = max(side.bucket_rows[first:last].sum() for side in (small, large))
@@ -162,7 +169,7 @@ class JoinStages:
             key = zip(*(key_columns(join, side).names for side in sides), strict=True)
             bucketing = Bucketing(tuple(map(frozenset, key)), ranges)
         origin = FromParts(placed, float(work.sum()))
-        return self._joined(Stream(origin, (), datasets=(small, large), bucketing=bucketing), join)
+        return self._joined(Stream(origin, (), datasets=tuple(datasets), bucketing=bucketing), join)
 
     def _joined(self, stream: Stream, join: HashJoin) -> Stream:
         size = join.rows * (self._results.profile(join).width(join.columns) + ROW_BYTES)
