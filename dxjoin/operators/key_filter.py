@@ -51,7 +51,7 @@ class FillFilter:
         with task.phase("filtering"):
             for rows in batches:
                 count += rows.height
-                rows = rows.read(self.names[:1]) if self.with_ranges else rows
+                rows = rows.read(self.names) if self.with_ranges else rows
                 words = self.columns.encode(rows).matchable()
                 self.kind.add(bits, words)
                 if self.with_ranges and len(words):
