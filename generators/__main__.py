@@ -74,7 +74,7 @@ def _parser() -> Parser:
         add("--seed", type=int, default=0, help="default: 0")
     verify = commands.add_parser("verify", help="Compare a result with the known answer.")
     verify.add_argument("directory", metavar="DIR", help="the generated folder")
-    verify.add_argument("result", metavar="RESULT", help="a Parquet file or folder")
+    verify.add_argument("result", metavar="RESULT", help="a Parquet or CSV file or folder")
     return parser
 
 

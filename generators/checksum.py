@@ -5,6 +5,7 @@ It is the sum over rows of the product over columns of a hash of (column name, v
 sum of products, a join's checksum follows from its inputs without making the joined rows.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import uuid4
@@ -14,12 +15,16 @@ import fsspec
 import numba
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.csv
 from fsspec.implementations.local import LocalFileSystem
 
+from dxjoin.errors import InputError
 from generators.values import STRING_KEY_LENGTH, salt, scramble
 
 MODULUS = 2**64
 _BATCH_ROWS = 250_000
+_TEXT = re.compile(r"\.[ct]sv(\.gz)?$")
 _WORDS = STRING_KEY_LENGTH // 4
 _WEIGHTS = scramble(np.arange(_WORDS), salt("text")) | np.uint64(1)
 _POWERS_OF_TEN = [10**digits for digits in range(1, 19)]
@@ -98,18 +103,42 @@ def summarise(frame: pl.DataFrame) -> Contents:
 
 
 def inspect(path: str) -> Contents:
-    """The contents of a Parquet file or folder, read by one Dask task for each file."""
+    """The contents of a Parquet or CSV file or folder, read by one Dask task for each file."""
     fs, root = fsspec.url_to_fs(path)
+    files = [
+        file
+        for file in fs.find(root)
+        if file.endswith(".parquet") or _TEXT.search(file)
+        if not any(name.startswith((".", "_")) for name in file[len(root) :].split("/"))
+    ]
+    if not files:
+        raise InputError(f"{path} is not a Parquet or CSV file, or a folder that holds one.")
     token = uuid4().hex
     tasks = [
         dask.delayed(_inspect_file)(fs, file, dask_key_name=(f"verify_output-{token}", number))
-        for number, file in enumerate(fs.find(root))
-        if file.endswith(".parquet")
+        for number, file in enumerate(files)
     ]
     return sum(dask.compute(*tasks), Contents())
 
 
 def _inspect_file(fs: fsspec.AbstractFileSystem, file: str) -> Contents:
+    try:
+        return _inspect_text(fs, file) if _TEXT.search(file) else _inspect_parquet(fs, file)
+    except (pl.exceptions.PolarsError, pa.ArrowException) as error:
+        raise InputError(f"Cannot check {file}: {str(error).splitlines()[0]}") from None
+
+
+def _inspect_text(fs: fsspec.AbstractFileSystem, file: str) -> Contents:
+    """It needs the header, since the checksum covers the columns' names."""
+    parsing = pyarrow.csv.ParseOptions(delimiter="\t" if ".tsv" in file[-7:] else ",")
+    with fs.open(file, "rb", compression="infer") as stream:
+        batches = pyarrow.csv.open_csv(stream, parse_options=parsing)
+        if any(x.isdigit() or len(x) == STRING_KEY_LENGTH for x in batches.schema.names):
+            raise InputError(f"Cannot check {file}: its first line must name the columns.")
+        return sum((summarise(pl.DataFrame(batch)) for batch in batches), Contents())
+
+
+def _inspect_parquet(fs: fsspec.AbstractFileSystem, file: str) -> Contents:
     total = Contents(parquet_bytes=fs.size(file))
     scan = pl.scan_parquet(
         file if isinstance(fs, LocalFileSystem) else fs.cat_file(file), glob=False

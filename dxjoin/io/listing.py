@@ -4,10 +4,12 @@ import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from glob import has_magic
 from typing import Any
 
 from fsspec import AbstractFileSystem
+from fsspec.utils import glob_translate
 
 from dxjoin.errors import InputError, suggest
 from dxjoin.io import journal
@@ -87,19 +89,32 @@ def glob(fs: AbstractFileSystem, pattern: str) -> list[Info]:
 
 
 def _matches(fs: AbstractFileSystem, root: str, pattern: str) -> list[Info]:
-    """In a bucket it goes a level at a time, so that a folder that does not match is not listed."""
+    if is_bucket(fs):
+        found = _in_bucket(fs, root, pattern)
+    else:
+        escaped = re.sub(r"[*?[]", r"[\g<0>]", root)
+        paths = fs.glob(posixpath.join(escaped, pattern), detail=True)
+        found = [fs.info(name) if is_web(name) else info for name, info in paths.items()]
+    return [x for x in found if not any(map(is_marker, x["name"][len(root) :].split("/")))]
+
+
+def _in_bucket(fs: AbstractFileSystem, root: str, pattern: str) -> list[Info]:
+    """A level at a time, so that a folder that does not match is not listed."""
     first, _, rest = pattern.partition("/")
-    if rest and is_bucket(fs) and "**" not in first:
-        folders = [x["name"] for x in _matches(fs, root, first) if x["type"] == "directory"]
-        found = at_once(fs, lambda folder: _matches(fs, folder.rstrip("/"), rest), folders)
-        return [info for own in found for info in own]
-    escaped = re.sub(r"[*?[]", r"[\g<0>]", root)
-    return [
-        fs.info(name) if is_web(name) else info
-        for name, info in fs.glob(posixpath.join(escaped, pattern), detail=True).items()
-        if not any(map(is_marker, name[len(root) :].split("/")))
-        and not (name.endswith("/") and info["type"] != "directory")
-    ]
+    if "**" in first:
+        fits = re.compile(f"(?:{glob_translate(pattern)})|(?:{glob_translate(pattern + '/**')})")
+        return [info for name, info in files_under(fs, root).items() if fits.match(name)]
+    try:
+        entries = fs.ls(root, detail=True)
+    except FileNotFoundError:
+        return []
+    entries = [x for x in entries if x["size"] or x["type"] == "directory"]  # Not folder markers.
+    names = {x["name"][len(root) + 1 :].rstrip("/"): x for x in entries}
+    found = [x for name, x in names.items() if name and fnmatchcase(name, first)]
+    if not rest:
+        return found
+    folders = [x["name"].rstrip("/") for x in found if x["type"] == "directory"]
+    return [x for own in at_once(fs, lambda x: _in_bucket(fs, x, rest), folders) for x in own]
 
 
 def missing(fs: AbstractFileSystem, path: str) -> InputError:

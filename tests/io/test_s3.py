@@ -1,3 +1,6 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from reading import load, read, scan, write
 
@@ -65,3 +68,118 @@ def test_a_join_from_and_to_the_bucket(s3):
     query = dx.scan("s3://bucket/left", **options).join({"k": [3, 4, 99]}, on="k")
     query.sort("k").to_csv("s3://bucket/joined.csv", **options)
     assert load("s3://bucket/joined.csv", **options) == {"k": [3, 4], "v": ["b", "a"]}
+
+
+@pytest.fixture
+def role(s3, monkeypatch):
+    """Makes S3 refuse as it does a role that is limited to a prefix. Gives the requests made."""
+    import s3fs
+
+    call, requests = s3fs.S3FileSystem._call_s3, []
+    pages = s3fs.S3FileSystem._list_pages
+
+    def limit(prefix="", may_delete=True):
+        def check(method, arguments):
+            requests.append((method, key := arguments.get("Key", arguments.get("Prefix", ""))))
+            if not key.startswith(prefix) or (method.startswith("delete") and not may_delete):
+                raise PermissionError("Access Denied")
+
+        async def limited(self, method, *more, **arguments):
+            check(method, arguments)
+            try:
+                return await call(self, method, *more, **arguments)
+            except FileNotFoundError:
+                if prefix and method == "head_object":
+                    raise PermissionError("Forbidden") from None
+                raise
+
+        def limited_pages(self, method, **arguments):
+            check(method, arguments)
+            return pages(self, method, **arguments)
+
+        monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", limited)
+        monkeypatch.setattr(s3fs.S3FileSystem, "_list_pages", limited_pages)
+        return requests
+
+    return limit
+
+
+def test_a_role_limited_to_a_prefix(s3, role):
+    options, _ = s3
+    role("team/")
+    write(ParquetSink, TABLE, "s3://bucket/team/", partition_by="v", **options)
+    assert sorted(load("s3://bucket/team", **options)["k"]) == TABLE["k"]
+    assert len(load("s3://bucket/team/v=?/*.parquet", **options)["k"]) == 20
+    write(CsvSink, TABLE, "s3://bucket/team/more/t.csv", **options)
+    assert load("s3://bucket/team/more/t.csv", **options) == TABLE
+    with pytest.raises(OutputError, match="Access Denied"):
+        write(ParquetSink, TABLE, "s3://bucket/theirs/", **options)
+
+
+def test_a_role_that_may_not_delete_changes_nothing_or_adds(s3, role):
+    options, _ = s3
+    url, new = "s3://bucket/kept", {"k": [99], "v": ["a"]}
+    role(may_delete=False)
+    write(ParquetSink, TABLE, url, partition_by="v", **options)
+    for overwrite in (True, "partitions"):
+        with pytest.raises(OutputError, match="deleting its files is not permitted"):
+            write(ParquetSink, new, url, partition_by="v", overwrite=overwrite, **options)
+    write(ParquetSink, new, url, partition_by="v", append=True, **options)
+    assert sorted(load(url, **options)["k"]) == [*TABLE["k"], 99]
+
+
+@pytest.mark.parametrize("slash", ["/", ""])
+def test_folder_markers(s3, slash):
+    options, fs = s3
+    folder = f"marked{len(slash)}"
+    fs.call_s3("put_object", Bucket="bucket", Key=f"{folder}{slash}")
+    write(ParquetSink, TABLE, f"s3://bucket/{folder}", partition_by="v", **options)
+    fs.call_s3("put_object", Bucket="bucket", Key=f"{folder}/v=a{slash}")
+    for url in (f"s3://bucket/{folder}", f"s3://bucket/{folder}/*/*", f"s3://bucket/{folder}/**/*.parquet"):
+        assert sorted(load(url, **options)["k"]) == TABLE["k"]
+    write(ParquetSink, {"k": [7]}, f"s3://bucket/{folder}", overwrite=True, **options)
+    assert load(f"s3://bucket/{folder}", **options) == {"k": [7]}
+
+
+def test_writers_race_in_a_bucket(s3):
+    options, fs = s3
+
+    def outcomes(name, **mode):
+        def put(n):
+            write(ParquetSink, {"k": [n, n]}, f"s3://bucket/{name}", rows=1, **mode, **options)
+
+        with ThreadPoolExecutor(2) as pool:
+            return [x.exception() for x in [pool.submit(put, n) for n in range(2)]]
+
+    assert outcomes("appended", append=True) == [None, None]
+    assert sorted(load("s3://bucket/appended", **options)["k"]) == [0, 0, 1, 1]
+    assert len(fs.find("bucket/appended")) == 4
+    errors = outcomes("created")
+    assert errors.count(None) == 1
+    assert load("s3://bucket/created", **options)["k"] == [errors.index(None)] * 2
+
+
+def test_a_logged_table_in_a_bucket(s3):
+    options, fs = s3
+    write(ParquetSink, TABLE, "s3://bucket/lake/t", partition_by="v", **options)
+    fs.pipe_file("bucket/lake/t/_delta_log/0.json", b"{}")
+    for path in ("lake", "lake/t/v=a", "lake/t/*/*.parquet"):
+        with pytest.raises(InputError, match="s3://bucket/lake/t is a Delta table"):
+            scan(f"s3://bucket/{path}", **options)
+    with pytest.raises(OutputError, match="Delta table"):
+        write(ParquetSink, TABLE, "s3://bucket/lake/t/v=a", overwrite=True, **options)
+
+
+def test_listing_takes_few_requests(s3, role):
+    options, _ = s3
+    write(ParquetSink, TABLE, "s3://bucket/days", partition_by="k", **options)
+    requests = role()
+
+    def listed():
+        return {x[1] for _, key in requests if (x := re.fullmatch("days/(k=[0-9]+)/", key))}
+
+    assert load("s3://bucket/days/k=1[01]/*.parquet", **options)["k"] == [10, 11]
+    assert listed() == {"k=10", "k=11"}
+    requests.clear()
+    assert scan("s3://bucket/days", **options).rows() == 20
+    assert not listed()
