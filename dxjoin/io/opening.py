@@ -7,15 +7,21 @@ from functools import partial
 from typing import Any, cast
 
 from dxjoin.errors import InputError, OptionError, suggest
-from dxjoin.io import schemas
+from dxjoin.io import lake, schemas
+from dxjoin.io.arrow_stream import is_stream, open_stream
 from dxjoin.io.csv.csv_options import CsvOptions
-from dxjoin.io.files import File, Location, locate
+from dxjoin.io.files import File, Location
 from dxjoin.io.frames.dask_source import open_dask
 from dxjoin.io.frames.frame_source import open_frame
+from dxjoin.io.listing import is_pattern
 from dxjoin.io.parquet.parquet_source import ParquetSource
+from dxjoin.io.places import explained, locate, url_of
 from dxjoin.io.source import Source, TaskMap
+from dxjoin.io.table_formats import table_around
 
-_FORMATS = ("parquet", "csv", "tsv")
+_LAKES = ("delta", "iceberg")
+_FORMATS = ("parquet", "csv", "tsv", "jsonl", *_LAKES)
+_OTHER_NAMES = {"json": "jsonl", "ndjson": "jsonl"}
 
 
 def open_source(
@@ -25,27 +31,66 @@ def open_source(
     format: str | None = None,
     name: str | None = None,
     types: Mapping[str, Any] | None = None,
-    storage_options: Mapping[str, Any] | None = None,
     version: Any = None,
+    storage_options: Mapping[str, Any] | None = None,
     **csv_options: Any,
 ) -> Source:
     """A path, folder, glob, URL, list of those, or frame as a source. A frame's name is empty."""
     overrides = schemas.parse_overrides(types)
-    given = {x: value for x, value in csv_options.items() if value is not None or x == "quote"}
-    if format is not None and (format := str(format).lower()) not in _FORMATS:
-        raise OptionError(f"There is no format {format!r}. {suggest(format, _FORMATS)}")
+    format = _checked(format)
     if format == "tsv":
-        format, given = "csv", {"separator": "\t"} | given
-    options = CsvOptions.checked(given)
+        format, csv_options["separator"] = "csv", csv_options.get("separator") or "\t"
+    options = CsvOptions.checked(csv_options)
     paths = data if isinstance(data, list | tuple) else [data]
-    if not paths:
-        raise InputError("The list of files is empty. Give at least one.")
-    if all(isinstance(path, str | os.PathLike) for path in paths):
-        location = Location(tuple(locate(path, storage_options) for path in paths), format)
-        return _Opener(location, name or location.name, overrides, options, run).open()
+    kind = format if format in _LAKES else lake.kind_of(data)
+    location, probed = None, False
+    if not kind and all(isinstance(path, str | os.PathLike) for path in paths):
+        places = (locate(x, lake.for_fsspec(os.fspath(x), storage_options)) for x in paths)
+        location = Location(tuple(places), format)
+        if len(paths) == 1:
+            kind, data = _lake_at(location), paths[0]
+            probed = not is_pattern(location.places[0][1])
+    if kind:
+        return lake.open_lake(
+            kind,
+            data,
+            run=run,
+            name=name,
+            version=version,
+            overrides=overrides,
+            storage_options=storage_options,
+        )
+    if version is not None:
+        raise OptionError("version= applies only to the root of a Delta or Iceberg table.")
+    if location:
+        found = location.list(probed)
+        return _Opener(location, name or location.name, overrides, options, run).open(*found)
     if hasattr(data, "__dask_graph__") and hasattr(data, "_meta") and hasattr(data, "expr"):
         return cast(Source, open_dask(data, name or "", overrides))
+    if is_stream(data):
+        return open_stream(data, name or "", overrides)
     return open_frame(data, name or "", overrides)
+
+
+def _checked(format: Any) -> str | None:
+    if format is None:
+        return None
+    format = str(format).lower()
+    if _OTHER_NAMES.get(format, format) not in _FORMATS:
+        raise OptionError(f"There is no format {format!r}. {suggest(format, _FORMATS)}")
+    return _OTHER_NAMES.get(format, format)
+
+
+def _lake_at(location: Location) -> str | None:
+    """The kind of table whose root this is. A place inside a table is refused."""
+    [(fs, path)] = location.places
+    with explained(InputError, f"Cannot read {url_of(fs, path)}"):
+        table = table_around(fs, [path])
+    if table is None:
+        return None
+    if table.format.lower() in _LAKES and table.is_at(fs, path):
+        return table.format.lower()
+    raise table.unreadable(url_of(fs, path))
 
 
 @dataclass(frozen=True)
@@ -56,10 +101,7 @@ class _Opener:
     options: CsvOptions
     run: TaskMap
 
-    def open(self) -> Source:
-        return self._open(*self.location.list())
-
-    def _open(self, format: str, files: tuple[File, ...]) -> Source:
+    def open(self, format: str, files: tuple[File, ...]) -> Source:
         refresh = partial(self._refresh, files)
         if format == "csv":
             from dxjoin.io.csv.csv_source import open_csv
@@ -77,7 +119,7 @@ class _Opener:
         format, files = self.location.list(probed=True)
         if files == opened:
             return source
-        fresh = self._open(format, files)
+        fresh = self.open(format, files)
         now = {field.name: field.type for field in fresh.schema}
         for field in source.schema:
             if now.get(field.name) != field.type:

@@ -40,7 +40,7 @@ def put(table, path, **options):
 def test_a_day_at_a_time(tmp_path, client):
     out = tmp_path / "out"
     dx.scan(batch(0, [1, 2])).to_parquet(out, partition_by="day", append=True)
-    with pytest.raises(OutputError, match="append=True.*'partitions'.*deletes everything"):
+    with pytest.raises(OutputError, match=r"append=True.*'partitions'.*deletes everything"):
         dx.scan(batch(1, [3])).to_parquet(out, partition_by="day")
     dx.scan(batch(1, [2, 3])).to_parquet(out, partition_by="day", append=True)
     assert rows(out) == [(0, 1), (0, 2), (1, 2), (1, 3)]

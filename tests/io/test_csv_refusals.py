@@ -72,10 +72,13 @@ def test_quotes_within_a_field_are_text(put):
     [
         ({}, {}),
         ({"escapechar": "\\", "doublequote": False}, {"escape": "\\"}),
-        ({"escapechar": "\\", "quoting": csv.QUOTE_NONE, "quotechar": None}, {"escape": "\\", "quote": None}),
+        (
+            {"escapechar": "\\", "quoting": csv.QUOTE_NONE, "quotechar": None},
+            {"escape": "\\", "quote": None},
+        ),
         ({"quotechar": "'"}, {"quote": "'"}),
     ],
-)  # fmt: skip
+)
 def test_what_pythons_csv_module_writes(put, monkeypatch, written, options):
     monkeypatch.setattr(csv_text, "_HEAD_BYTES", 64)
     pick = random.Random(0)
@@ -164,9 +167,8 @@ def test_infinite_and_far_times_are_written_or_refused(tmp_path):
     days = pa.array([2**31 - 1, 1 - 2**31, None, 0], pa.date32())
     times = pa.array([2**63 - 1, 0, 1 - 2**63, None], pa.timestamp("us"))
     write(CsvSink, {"d": days, "t": times}, tmp_path / "out.csv")
-    assert duckdb.sql(
-        f"select d::date::text, t::timestamp::text from read_csv('{tmp_path}/out.csv', all_varchar=1)"
-    ).fetchall() == [
+    texts = duckdb.read_csv(str(tmp_path / "out.csv"), all_varchar=True)
+    assert texts.project("d::date::text, t::timestamp::text").fetchall() == [
         ("infinity", "infinity"),
         ("-infinity", "1970-01-01 00:00:00"),
         (None, "-infinity"),

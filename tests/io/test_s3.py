@@ -135,7 +135,11 @@ def test_folder_markers(s3, slash):
     fs.call_s3("put_object", Bucket="bucket", Key=f"{folder}{slash}")
     write(ParquetSink, TABLE, f"s3://bucket/{folder}", partition_by="v", **options)
     fs.call_s3("put_object", Bucket="bucket", Key=f"{folder}/v=a{slash}")
-    for url in (f"s3://bucket/{folder}", f"s3://bucket/{folder}/*/*", f"s3://bucket/{folder}/**/*.parquet"):
+    for url in (
+        f"s3://bucket/{folder}",
+        f"s3://bucket/{folder}/*/*",
+        f"s3://bucket/{folder}/**/*.parquet",
+    ):
         assert sorted(load(url, **options)["k"]) == TABLE["k"]
     write(ParquetSink, {"k": [7]}, f"s3://bucket/{folder}", overwrite=True, **options)
     assert load(f"s3://bucket/{folder}", **options) == {"k": [7]}

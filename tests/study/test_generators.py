@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import generators
-from dxjoin.errors import OptionError, OutputError
+from dxjoin.errors import InputError, OptionError, OutputError
 from generators.__main__ import main
 from generators.values import Zipf, salt, shuffled
 from reports import published
@@ -185,3 +185,16 @@ def test_the_command_writes_verifies_and_replaces_nothing(tmp_path):
     for frame, status in (left.join(right, on="k1"), 0), (left.join(right, on="k1")[1:], 1):
         frame.write_parquet(result)
         assert main(["verify", str(folder), str(result)]) == status
+
+
+def test_a_result_in_csv_gets_a_verdict_or_a_refusal(tmp_path):
+    folder, result = tmp_path / "tables", tmp_path / "result.csv"
+    main(["chain", str(folder), "--tables", "2", "--core-kb", "1"])
+    joined = pl.read_parquet(folder / "t0").join(pl.read_parquet(folder / "t1"), on="k1")
+    for frame, status in (joined, 0), (joined[1:], 1):
+        frame.write_csv(result)
+        assert main(["verify", str(folder), str(result)]) == status
+    joined.write_csv(result, include_header=False)
+    for path in (result, tmp_path / "missing"):
+        with pytest.raises(InputError):
+            main(["verify", str(folder), str(path)])
