@@ -1,17 +1,29 @@
 """Time dxjoin beside Dask DataFrame, DuckDB, Polars and PySpark, on the same files and cores."""
 
+import math
+import os
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from dxjoin.errors import OptionError, suggest
 from experiments import command
 from experiments.design import Case, Experiment
 from experiments.peers import arena
 from experiments.peers.engines import ENGINES
-from experiments.peers.inputs import tpch_generator
-from experiments.peers.workloads import FAMILIES
+from experiments.peers.inputs import tpcds_generator, tpch_generator
+from experiments.peers.queries import Workload
+from experiments.peers.workloads import FAMILIES, tpcds
 from generators import checks
 
-_QUICK_WORKLOADS = ("pair-10", "db-medium-left", "grouped-sum-3", "q5", "q9", "spill-100")
+_QUICK_WORKLOADS = (
+    "pair-10",
+    "db-medium-left",
+    "grouped-sum-3",
+    "overlap",
+    "q5",
+    "q9",
+    "spill-100",
+)
 _QUICK_ENGINES = ("duckdb", "polars", "dxjoin", "dask")
 _SLOW_FIRST = ("pair-10", "chain-10-mixed", "dangling-4", "q5", "q9", "spill-100")
 """The workloads of each family that slow engines get first."""
@@ -19,7 +31,10 @@ _SLOW_FIRST = ("pair-10", "chain-10-mixed", "dangling-4", "q5", "q9", "spill-100
 
 def flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES), help="default: all")
+    names = [*FAMILIES, "tpcds"]
+    add("--families", nargs="+", choices=names, default=names, help="default: all")
+    where = "a folder of TPC-DS queries; default: $DXJOIN_TEST_DATA/tpcds-queries"
+    add("--tpcds-queries", type=Path, metavar="DIR", help=where)
     add("--workloads", nargs="+", metavar="NAME", help="such as pair-10 or q9; default: all")
     add("--engines", nargs="+", choices=ENGINES, help="default: all")
     slow = ", ".join(name for name, engine in ENGINES.items() if engine.slow)
@@ -30,7 +45,10 @@ def flags(parser: ArgumentParser) -> None:
 def cases(given: Namespace) -> list[Case]:
     ring = arena.Arena(given)
     checks.whole("--slow-limit", given.slow_limit or 0, 0)
-    families = {family: FAMILIES[family](ring.scale) for family in given.families}
+    families = {
+        family: FAMILIES[family](ring.scale) if family in FAMILIES else _tpcds(given, ring.scale)
+        for family in given.families
+    }
     known = [name for workloads in families.values() for name in workloads]
     for name in given.workloads or ():
         if name not in known:
@@ -47,13 +65,35 @@ def cases(given: Namespace) -> list[Case]:
         for_all = sorted(names, key=lambda name: name not in _SLOW_FIRST)[: given.slow_limit]
         for name in names:
             running = {n: e for n, e in engines.items() if name in for_all or not e.slow}
+            if family == "growth":
+                running = {n: e for n, e in running.items() if n == "dxjoin"}
             if running:
                 found.append(ring.case(family, {"workload": name}, workloads[name], running))
     return found
 
 
+def _tpcds(given: Namespace, scale: float) -> dict[str, Workload]:
+    folder = given.tpcds_queries
+    if folder:
+        checks.require(any(folder.glob("*.sql")), "--tpcds-queries", folder, "a folder of queries")
+    elif public := os.environ.get("DXJOIN_TEST_DATA"):
+        folder = Path(public, "tpcds-queries")
+    if folder and (given.data or tpcds_generator()):
+        return tpcds(scale, folder)
+    if not (given.quick or given.workloads):
+        print("Skipping TPC-DS: it needs tpcgen-cli, and --tpcds-queries.")
+    return {}
+
+
 EXPERIMENT = Experiment(
-    "peers", __doc__, cases, flags, repeats=3, patience=6, workers=0, cluster=arena.Arena.running
+    "peers",
+    __doc__,
+    cases,
+    flags,
+    repeats=3,
+    patience=math.inf,
+    workers=0,
+    cluster=arena.Arena.running,
 )
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Turns workloads into the sweep's cases, with each engine warm in a process of its own."""
 
 import importlib.util
+import itertools
+import math
 import re
 import shutil
 from argparse import ArgumentParser, Namespace
@@ -21,12 +23,14 @@ from experiments.peers.answers import Answer
 from experiments.peers.engines import Engine
 from experiments.peers.inputs import Store, Tables
 from experiments.peers.process import EngineProcess, Outcome
-from experiments.peers.queries import Job, Joined, Step, Workload
+from experiments.peers.queries import Job, Joined, Spelled, Step, Workload
 from experiments.peers.workloads import natural_join
 from generators import checks
 from reports.records import FAILED, OK, SKIPPED, TOO_LARGE, WRONG
 
 _QUICK_SCALE = 0.001
+_HOPELESS = 2
+"""A spelling is given up once it has taken this many times as long as the best so far."""
 _HOARDED_BYTES = 300 * 2**20
 """A process that has kept this much from earlier workloads is replaced: it would spoil the peak."""
 
@@ -45,7 +49,8 @@ class _Bout:
     workload: Workload
     tables: Tables
     reference: tuple[str, Answer] | None = None
-    warm: set[str] = field(default_factory=set)
+    warm: dict[str, Job] = field(default_factory=dict)
+    """Each engine that has warmed up, with the job as it spells it fastest."""
 
 
 class Arena:
@@ -106,23 +111,53 @@ class Arena:
     def _run(self, name: str, engine: Engine, trial: Trial) -> dict[str, Any]:
         bout: _Bout = trial.context
         workload, first = bout.workload, name not in bout.warm
-        bout.warm.add(name)
         output = trial.output if workload.to_parquet else None
-        job = Job(workload.query, bout.tables, output, workload.source, workload.options)
-        outcome = self._attempt(name, engine, job, trial)
-        if first and outcome.seconds and outcome.seconds < engine.warming_seconds:
-            folder.remove(trial.output)
-            outcome = self._attempt(name, engine, job, trial)
-        measured = outcome.details | {
-            "seconds": outcome.seconds,
-            "start_memory_bytes": None,
-            "peak_memory_bytes": outcome.peak_memory,
-        }
+        outcome = Outcome()
+        if first:
+            job = Job(workload.query, bout.tables, output, workload.source, workload.options)
+            bout.warm[name], outcome = self._warmed(name, engine, job, trial)
+        job = replace(bout.warm[name], output=output)
+        if outcome.status == OK:
+            outcome = self._attempt(name, engine, job, trial, self._given.timeout)
+        spelled = {"spelling": job.spelling} if isinstance(job.query, Spelled) else {}
+        measured = (
+            outcome.details
+            | spelled
+            | {
+                "seconds": outcome.seconds,
+                "start_memory_bytes": None,
+                "peak_memory_bytes": outcome.peak_memory,
+            }
+        )
         if outcome.status != OK:
             return measured | {"status": outcome.status, "error": outcome.message}
         return measured | _verdict(name, bout, outcome, trial, thorough=first)
 
-    def _attempt(self, name: str, engine: Engine, job: Job, trial: Trial) -> Outcome:
+    def _warmed(self, name: str, engine: Engine, job: Job, trial: Trial) -> tuple[Job, Outcome]:
+        """Runs each of the engine's spellings once, unrecorded, and gives the fastest."""
+        best: tuple[Job, Outcome] | None = None
+        for spelling in itertools.count() if isinstance(job.query, Spelled) else [0]:
+            least = best and best[1].seconds
+            timeout = (
+                min(_HOPELESS * least + 1, self._given.timeout) if least else self._given.timeout
+            )
+            tried = replace(job, spelling=spelling)
+            outcome = self._attempt(name, engine, tried, trial, timeout)
+            folder.remove(trial.output)
+            if best is None or (outcome.seconds or math.inf) < (least or math.inf):
+                best = tried, outcome
+            if outcome.status == SKIPPED or self._processes[name].started.status != OK:
+                break
+        assert best is not None
+        if isinstance(job.query, Spelled) and best[1].status == OK:
+            # A spelling that was stopped took the warm process with it.
+            best = best[0], self._attempt(name, engine, best[0], trial, self._given.timeout)
+            folder.remove(trial.output)
+        return best
+
+    def _attempt(
+        self, name: str, engine: Engine, job: Job, trial: Trial, timeout: float
+    ) -> Outcome:
         if not importlib.util.find_spec(engine.library):
             return Outcome(SKIPPED, f"{engine.library} is not installed")
         limit = trial.context.workload.memory_limit
@@ -136,7 +171,7 @@ class Arena:
             return Outcome(status, f"it did not start: {process.started.message}")
         # No engine keeps strictly to its limit, but one that ignores it is not doing the same work.
         most = 2 * limit + 500 * 10**6 if limit else psutil.virtual_memory().total * 3 // 5
-        outcome = process.run(job, self._given.timeout, most)
+        outcome = process.run(job, timeout, most)
         gave_up = limit and outcome.status == FAILED and engine.library != "dxjoin"
         return replace(outcome, status=TOO_LARGE) if gave_up else outcome
 

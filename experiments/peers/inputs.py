@@ -18,12 +18,19 @@ from generators.dataset import FILE_ROWS, check_space
 
 Tables = dict[str, str]
 Frames = Iterable[tuple[str, pl.DataFrame]]
-_TPCH_BYTES = 400e6  # at scale factor 1
+_TPC_BYTES = 400e6  # of either benchmark, at scale factor 1
 
 
 def tpch_generator() -> str | None:
-    beside_python = str(Path(sys.executable).parent)
-    return shutil.which("tpchgen-cli", path=beside_python) or shutil.which("tpchgen-cli")
+    return _program("tpchgen-cli")
+
+
+def tpcds_generator() -> str | None:
+    return _program("tpcgen-cli")
+
+
+def _program(name: str) -> str | None:
+    return shutil.which(name, path=str(Path(sys.executable).parent)) or shutil.which(name)
 
 
 @dataclass(frozen=True)
@@ -44,12 +51,25 @@ class Store:
         def write(folder: Path) -> None:
             if not (program := tpch_generator()):
                 raise InputError("TPC-H needs tpchgen-cli. Install dxjoin's `peers` extra.")
-            check_space(str(self.root), int(scale * _TPCH_BYTES))
+            check_space(str(self.root), int(scale * _TPC_BYTES))
             parts = str(max(1, round(2 * scale)))
             command = [program, "parquet", "-s", str(scale), "--parts", parts, "-o", str(folder)]
             subprocess.run(command, check=True, capture_output=True)
 
         return self._stored(f"tpch{scale:g}", write)
+
+    def tpcds(self, scale: float) -> Tables:
+        def write(folder: Path) -> None:
+            if not (program := tpcds_generator()):
+                raise InputError("TPC-DS needs tpcgen-cli. Install dxjoin's `peers` extra.")
+            check_space(str(self.root), int(scale * _TPC_BYTES))
+            command = [program, "tpcds", "parquet", "-s", f"{scale:g}", "-o", str(folder)]
+            subprocess.run(command, check=True, capture_output=True)
+            for file in list(folder.glob("*.parquet")):
+                (folder / file.stem).mkdir()
+                file.rename(folder / file.stem / file.name)
+
+        return self._stored(f"tpcds{scale:g}", write)
 
     def made(
         self,

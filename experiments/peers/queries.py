@@ -49,24 +49,45 @@ class Tpch:
 
 
 @dataclass(frozen=True)
+class Tpcds:
+    """Its text is read from the user's copy of the benchmark's queries."""
+
+    sql: str
+
+
+@dataclass(frozen=True)
+class Spelled:
+    """A query that engines may spell in several ways. dxjoin is given only the plain `sql`."""
+
+    name: str
+    sql: str
+    for_duckdb: tuple[str, ...] = ()
+
+
+Query = Joined | Tpch | Tpcds | Spelled
+
+
+@dataclass(frozen=True)
 class Job:
     """One run. With no `output` folder the result comes back in memory.
 
     `source` is parquet, csv, or frame: Parquet that is loaded into pandas before the clock starts.
     """
 
-    query: Joined | Tpch
+    query: Query
     tables: Tables
     output: str | None = None
     source: str = "parquet"
     options: dict[str, Any] = field(default_factory=dict)
+    spelling: int = 0
+    """Which of the engine's ways to write a `Spelled` query."""
 
 
 @dataclass(frozen=True)
 class Workload:
     """`tables` makes the inputs. With a `dataset`, the answer is known without running anything."""
 
-    query: Joined | Tpch
+    query: Query
     tables: Callable[[Store], Tables]
     to_parquet: bool = True
     dataset: Joins | None = None

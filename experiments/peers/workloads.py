@@ -1,17 +1,20 @@
-"""The four families of workloads, each by name. At scale 1 they have their full size."""
+"""The families of workloads, each by name. At scale 1 they have their full size."""
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from experiments.peers import inputs
 from experiments.peers.inputs import Store
-from experiments.peers.queries import Joined, Step, Tpch, Workload
+from experiments.peers.ordered import INTERVALS, SERIES, intervals, series
+from experiments.peers.queries import Joined, Step, Tpcds, Tpch, Workload
 from generators import Joins, chain, core_keys, cycle, star
 from generators.dataset import FILE_ROWS
 
 MEMORY_LIMIT = 10**9
 INTEGERS: dict[str, Any] = {"key_type": "integer"}
+_GROWN = ("keyed-interval", "overlap", "interval-sum", "asof-by-key", "asof-no-key", "moving-sum")
 _MIXED: dict[str, Any] = {
     "duplicate": [2, 1, 3, 3, 1, 1, 2, 2, 3, 1],
     "coincide": [55, 80, 10, 27, 36, 72, 64, 72, 34, 72],
@@ -85,6 +88,30 @@ def tpch(scale: float) -> dict[str, Workload]:
     return {f"q{n}": Workload(Tpch(n), tables, to_parquet=False) for n in with_a_join}
 
 
+def tpcds(scale: float, queries: Path) -> dict[str, Workload]:
+    """`queries` is a folder of numbered .sql files."""
+    tables = partial(Store.tpcds, scale=max(0.01, round(10 * scale, 6)))
+    return {
+        f"ds{file.stem}": Workload(Tpcds(file.read_text()), tables, to_parquet=False)
+        for file in sorted(queries.glob("*.sql"))
+    }
+
+
+def ordered(scale: float) -> dict[str, Workload]:
+    settings = (scaled(scale, 5 * 10**6),)
+    return {
+        query.name: Workload(query, partial(Store.made, make=make, settings=settings))
+        for make, queries in ((intervals, INTERVALS), (series, SERIES))
+        for query in queries
+    }
+
+
+def growth(scale: float) -> dict[str, Workload]:
+    """Some of `ordered`, at 2 M rows and at ten times that."""
+    sizes = {"1x": ordered(0.4 * scale), "10x": ordered(4 * scale)}
+    return {f"{name}-{size}": own[name] for size, own in sizes.items() for name in _GROWN}
+
+
 def memory(scale: float) -> dict[str, Workload]:
     return {
         f"spill-{coincide}": natural_join(
@@ -95,5 +122,5 @@ def memory(scale: float) -> dict[str, Workload]:
 
 
 FAMILIES: dict[str, Callable[[float], dict[str, Workload]]] = {
-    family.__name__: family for family in (plain, multiplying, tpch, memory)
+    family.__name__: family for family in (plain, multiplying, ordered, growth, tpch, memory)
 }

@@ -4,14 +4,16 @@ Each module has `start(memory_limit, **settings)`, a context manager that gives 
 job to its result. A module is imported only in the engine's own process.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from dask.system import CPU_COUNT
 
 from experiments.peers.queries import Job
+
+T = TypeVar("T")
 
 COMPRESSION: Final = "snappy"
 WORKERS = 2
@@ -20,16 +22,12 @@ WORKER_THREADS = max(1, CPU_COUNT // WORKERS)
 
 @dataclass(frozen=True)
 class Engine:
-    """`library` must be installed. A `slow` engine may be given fewer workloads.
-
-    A workload's first run only warms the engine up, unless it takes longer than `warming_seconds`.
-    """
+    """`library` must be installed. A `slow` engine may be given fewer workloads."""
 
     module: str
     library: str
     settings: dict[str, Any] = field(default_factory=dict)
     slow: bool = False
-    warming_seconds: float = 2
 
 
 ENGINES = {
@@ -37,7 +35,7 @@ ENGINES = {
     "polars": Engine("with_polars", "polars"),
     "dxjoin": Engine("with_dxjoin", "dxjoin"),
     "dask": Engine("with_dask", "dask", slow=True),
-    "spark": Engine("with_spark", "pyspark", slow=True, warming_seconds=20),
+    "spark": Engine("with_spark", "pyspark", slow=True),
     "dxjoin-workers": Engine("with_dxjoin", "dxjoin", {"workers": True}, slow=True),
     "dask-workers": Engine("with_dask", "dask", {"workers": True}, slow=True),
 }
@@ -56,6 +54,12 @@ class Unsupported(Exception):
 
 
 Run = Callable[[Job], Result]
+
+
+def spelling(job: Job, ways: Sequence[T]) -> T:
+    if job.spelling >= len(ways):
+        raise Unsupported("there is no other way to write it")
+    return ways[job.spelling]
 
 
 @cache

@@ -12,8 +12,8 @@ import dask.dataframe as dd
 from dask.system import CPU_COUNT
 
 from experiments.peers import engines
-from experiments.peers.engines import COMPRESSION, Result, Run, tpch_dask
-from experiments.peers.queries import Job, Joined
+from experiments.peers.engines import COMPRESSION, Result, Run, Unsupported, tpch_dask
+from experiments.peers.queries import Job, Joined, Tpch
 
 _ONE_PARTITION_ROWS = 1_000_000
 _TINY_FILE_BYTES = 2**20
@@ -53,8 +53,10 @@ def _run(merge: Callable[..., Any], job: Job) -> Result:
     if isinstance(job.query, Joined):
         tables = {name: _read(path, job.source) for name, path in job.tables.items()}
         frame = _joined(job.query, tables, merge)
-    else:
+    elif isinstance(job.query, Tpch):
         frame = tpch_dask.query(job.query, job.tables)
+    else:
+        raise Unsupported("not written for Dask DataFrame")
     if not job.output:
         return Result(dask.compute(frame)[0])
     frame.to_parquet(job.output, compression=COMPRESSION, write_index=False)

@@ -8,8 +8,8 @@ from typing import Any
 import duckdb
 from dask.system import CPU_COUNT
 
-from experiments.peers.engines import COMPRESSION, Result, Run
-from experiments.peers.queries import Job
+from experiments.peers.engines import COMPRESSION, Result, Run, spelling
+from experiments.peers.queries import Job, Spelled
 
 
 @contextmanager
@@ -26,10 +26,12 @@ def start(limit: int | None) -> Iterator[Run]:
         def run(job: Job) -> Result:
             for name, path in job.tables.items():
                 db.read_parquet(f"{path}/*.parquet").create_view(name)
+            others = job.query.for_duckdb if isinstance(job.query, Spelled) else ()
+            sql = spelling(job, [*others, job.query.sql])
             if not job.output:
-                return Result(db.sql(job.query.sql).to_arrow_table())
+                return Result(db.sql(sql).to_arrow_table())
             settings = f"format parquet, compression {COMPRESSION}, per_thread_output"
-            db.execute(f"copy ({job.query.sql}) to ? ({settings})", [job.output])
+            db.execute(f"copy ({sql}) to ? ({settings})", [job.output])
             return Result()
 
         yield run

@@ -36,7 +36,7 @@ def _run(interface: str, limit: int | None, job: Job) -> Result:
     if interface == "python" and isinstance(job.query, Joined):
         query = _python_calls(job.query, tables)
     else:
-        query = dx.sql(job.query.sql, tables=tables)
+        query = dx.sql(engines.spelling(job, [job.query.sql]), tables=tables)
     query = query.options(memory_limit=limit, **job.options)
     if not job.output:
         return Result(query.to_arrow())

@@ -2,12 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
-from experiments.peers.engines import COMPRESSION, Result, Run, tpch_polars
-from experiments.peers.queries import Job, Joined
+from experiments.peers.engines import (
+    COMPRESSION,
+    Result,
+    Run,
+    Unsupported,
+    ordered_polars,
+    spelling,
+    tpch_polars,
+)
+from experiments.peers.queries import Job, Joined, Spelled, Tpcds, Tpch
 
 
 @contextmanager
@@ -18,18 +26,30 @@ def start(limit: int | None) -> Iterator[Run]:
 
 def _run(job: Job) -> Result:
     scans = {name: pl.scan_parquet(f"{path}/*.parquet") for name, path in job.tables.items()}
-    if isinstance(job.query, Joined):
-        frame = _joined(job.query, scans)
-    else:
-        frame = tpch_polars.query(job.query, scans)
+    engine: Literal["streaming", "in-memory"] = "streaming"
+    match job.query:
+        case Joined():
+            frame = _joined(job.query, scans)
+        case Tpch():
+            frame = tpch_polars.query(job.query, scans)
+        case Tpcds():
+            try:
+                frame = pl.SQLContext(scans).execute(job.query.sql)
+                frame.collect_schema()
+            except pl.exceptions.PolarsError as error:
+                raise Unsupported(f"its SQL refuses the query: {error}"[:200]) from None
+        case Spelled():
+            ways = ordered_polars.ways(job.query.name, scans)
+            frame, in_memory = spelling(job, [(way, own) for way in ways for own in (False, True)])
+            engine = "in-memory" if in_memory else engine
     if not job.output:
-        return Result(frame.collect(engine="streaming").to_arrow())
+        return Result(frame.collect(engine=engine).to_arrow())
     frame.sink_parquet(
         f"{job.output}/result.parquet",
         compression=COMPRESSION,
         maintain_order=False,
         mkdir=True,
-        engine="streaming",
+        engine=engine,
     )
     return Result()
 

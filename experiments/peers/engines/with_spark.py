@@ -11,8 +11,8 @@ import psutil
 from dask.system import CPU_COUNT
 from pyspark.sql import SparkSession
 
-from experiments.peers.engines import COMPRESSION, Result, Run
-from experiments.peers.queries import Job
+from experiments.peers.engines import COMPRESSION, Result, Run, Unsupported
+from experiments.peers.queries import Job, Joined, Tpch
 
 
 @contextmanager
@@ -36,6 +36,8 @@ def start(limit: int | None) -> Iterator[Run]:
     with SparkSession.builder.config(map=settings).getOrCreate() as spark:
 
         def run(job: Job) -> Result:
+            if not isinstance(job.query, Joined | Tpch):
+                raise Unsupported("the query is in DuckDB's dialect")
             sql = job.query.sql
             for name, path in job.tables.items():
                 spark.read.parquet(path).createOrReplaceTempView(name)
