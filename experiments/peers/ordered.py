@@ -15,7 +15,6 @@ _TICKS_PER_ROW = 100
 _EPOCH_MICROSECONDS = 1_700_000_000 * 10**6
 _FOLD = 2**44
 """Above every time, so that `k * _FOLD + t` sorts by key and then by time."""
-_BIN = 4096
 
 
 def _keys(rng: np.random.Generator, rows: int, count: int) -> np.ndarray:
@@ -70,7 +69,7 @@ def series(rng: np.random.Generator, rows: int) -> Frames:
     yield from {"sorted_trades": trades.sort("t"), "sorted_quotes": quotes.sort("qt")}.items()
 
 
-def _binned(table: str, low: str = "lo", high: str = "hi", width: int = _BIN) -> str:
+def _binned(table: str, width: int, low: str = "lo", high: str = "hi") -> str:
     """Each interval once for each bin that it touches: the usual way to make a range a key."""
     return f"(select *, unnest(range({low} // {width}, {high} // {width} + 1)) bin from {table})"
 
@@ -81,59 +80,71 @@ def _folded(table: str, *times: str) -> str:
 
 
 _WITHIN = "t >= lo and t < hi"
-_RUNNING = "(select t, sum(count(*)) over w n, sum(sum(v)) over w s from events group by t window w as (order by t))"
+_PAIRS = "select t, v, id from"
 _OVER = "over (partition by k order by t"
-_ASOF = "select a.k, t, size, price from {0}trades a asof left join {0}quotes b on a.k = b.k and t >= qt"
+_ASOF = """select a.k, t, size, price
+    from {0}trades a asof left join {0}quotes b on a.k = b.k and t >= qt"""
 
-INTERVALS = [
-    Spelled(
-        "lookup",
-        f"select t, v, id from events join blocks on {_WITHIN}",
-        (
-            f"select t, v, id from events join {_binned('blocks', width=512)} on t // 512 = bin and {_WITHIN}",
-            "select t, v, id from events asof join blocks on t >= lo where t < hi",
-        ),
+_LOOKUP = Spelled(
+    "lookup",
+    f"{_PAIRS} events join blocks on {_WITHIN}",
+    (
+        f"{_PAIRS} events join {_binned('blocks', 512)} on t // 512 = bin and {_WITHIN}",
+        f"{_PAIRS} events asof join blocks on t >= lo where t < hi",
     ),
-    Spelled(
-        "point-in-interval",
-        f"select t, v, id from events join spans on {_WITHIN}",
-        (
-            f"select t, v, id from events join {_binned('spans', width=512)} on t // 512 = bin and {_WITHIN}",
-        ),
+)
+_POINT = Spelled(
+    "point-in-interval",
+    f"{_PAIRS} events join spans on {_WITHIN}",
+    (f"{_PAIRS} events join {_binned('spans', 512)} on t // 512 = bin and {_WITHIN}",),
+)
+_KEYED = Spelled(
+    "keyed-interval",
+    f"{_PAIRS} events e join prices p on e.k = p.k and {_WITHIN}",
+    (
+        f"""{_PAIRS} events e join {_binned("prices", 4096)} p
+        on e.k = p.k and t // 4096 = bin and {_WITHIN}""",
+        f"""{_PAIRS} {_folded("events", "t")} join {_folded("prices", "lo", "hi")}
+        on ft >= flo and ft < fhi""",
     ),
-    Spelled(
-        "keyed-interval",
-        f"select t, v, id from events e join prices p on e.k = p.k and {_WITHIN}",
-        (
-            f"select t, v, id from events e join {_binned('prices')} p on e.k = p.k and t // {_BIN} = bin and {_WITHIN}",
-            f"select t, v, id from {_folded('events', 't')} join {_folded('prices', 'lo', 'hi')} on ft >= flo and ft < fhi",
-        ),
+)
+_OVERLAP = Spelled(
+    "overlap",
+    "select start, stop, id from reads join spans on start < hi and stop > lo",
+    (
+        f"""select start, stop, id
+        from {_binned("reads", 1024, "start", "stop")} r join {_binned("spans", 1024)} s
+        on r.bin = s.bin and start < hi and stop > lo and greatest(start, lo) // 1024 = r.bin""",
     ),
-    Spelled(
-        "overlap",
-        "select start, stop, id from reads join spans on start < hi and stop > lo",
-        (
-            f"select start, stop, id from {_binned('reads', 'start', 'stop', 1024)} r join {_binned('spans', width=1024)} s "
-            "on r.bin = s.bin and start < hi and stop > lo and greatest(start, lo) // 1024 = r.bin",
-        ),
+)
+_BAND = Spelled(
+    "band",
+    f"{_PAIRS} events join spans on abs(t - lo) <= 200",
+    (
+        f"""{_PAIRS} events join {_binned("spans", 512, "(lo - 200)", "(lo + 200)")}
+        on t // 512 = bin and abs(t - lo) <= 200""",
+        f"{_PAIRS} events join (select id, lo - 200 a, lo + 200 b from spans) on t >= a and t <= b",
     ),
-    Spelled(
-        "band",
-        "select t, v, id from events join spans on abs(t - lo) <= 200",
-        (
-            f"select t, v, id from events join {_binned('spans', 'greatest(lo - 200, 0)', '(lo + 200)', 512)} on t // 512 = bin and abs(t - lo) <= 200",
-            "select t, v, id from events join (select id, lo - 200 a, lo + 200 b from spans) on t >= a and t <= b",
-        ),
+)
+_SUM = Spelled(
+    "interval-sum",
+    f"select id, count(*) n, sum(v) total from periods join events on {_WITHIN} group by id",
+    (
+        """with running as materialized (
+            select t, sum(count(*)) over w n, sum(sum(v)) over w s
+            from events group by t window w as (order by t))
+        select id, b.n - coalesce(a.n, 0) n, b.s - coalesce(a.s, 0) total
+        from periods asof left join running a on lo > a.t asof join running b on hi > b.t
+        where b.n > coalesce(a.n, 0)""",
     ),
-    Spelled(
-        "interval-sum",
-        f"select id, count(*) n, sum(v) total from periods join events on {_WITHIN} group by id",
-        (
-            f"with running as materialized {_RUNNING} select id, b.n - coalesce(a.n, 0) n, b.s - coalesce(a.s, 0) total "
-            "from periods asof left join running a on lo > a.t asof join running b on hi > b.t where b.n > coalesce(a.n, 0)",
-        ),
-    ),
-]
+)
+
+
+def _summed(name: str, frame: str) -> Spelled:
+    return Spelled(name, f"select *, cast(sum(v) {_OVER} {frame}) as bigint) total from readings")
+
+
+INTERVALS = [_LOOKUP, _POINT, _KEYED, _OVERLAP, _BAND, _SUM]
 SERIES = [
     Spelled("asof-by-key", _ASOF.format("")),
     Spelled("asof-sorted", _ASOF.format("sorted_")),
@@ -143,16 +154,8 @@ SERIES = [
         f"select * from readings qualify row_number() {_OVER} desc) = 1",
         ("select k, max(t) t, arg_max(v, t) v from readings group by k",),
     ),
-    Spelled(
-        "top-3", "select * from readings qualify rank() over (partition by k order by v desc) <= 3"
-    ),
+    Spelled("top-3", "from readings qualify rank() over (partition by k order by v desc) <= 3"),
     Spelled("lag", f"select *, v - lag(v) {_OVER}) change from readings"),
-    Spelled(
-        "running-sum",
-        f"select *, cast(sum(v) {_OVER} rows unbounded preceding) as bigint) total from readings",
-    ),
-    Spelled(
-        "moving-sum",
-        f"select *, cast(sum(v) {_OVER} range interval 1 hour preceding) as bigint) total from readings",
-    ),
+    _summed("running-sum", "rows unbounded preceding"),
+    _summed("moving-sum", "range interval 1 hour preceding"),
 ]
