@@ -159,7 +159,7 @@ def fresh(node: Node) -> tuple[Node, dict[Column, Column]]:
 
     def column(old: Column) -> Column:
         if old not in mapping:
-            mapping[old] = Column.new(old.name, old.type)
+            mapping[old] = Column.new(old.name, old.type, old.guessed)
         return mapping[old]
 
     return transform(node, lambda node: renamed(node, column, mapping)), mapping

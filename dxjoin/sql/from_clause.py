@@ -13,7 +13,7 @@ from dxjoin.errors import QueryError
 from dxjoin.expr import call, cast, evaluate, literal
 from dxjoin.expr.functions.base import common_type
 from dxjoin.expr.parse import Syntax, allow, refuse, refuse_node, written
-from dxjoin.expr.tree import Column, Expr
+from dxjoin.expr.tree import Call, Column, Expr
 from dxjoin.io.frames.frame_source import open_frame
 from dxjoin.plan.derive import extended
 from dxjoin.plan.logical import Join, Node, Scan
@@ -175,7 +175,7 @@ def _using(
         if replaced:
             column = pairs[field].column
             if how == "full":
-                value = call("coalesce", field.column, column)
+                value = call("coalesce", *_alike(field.column, column))
                 column = Column.new(field.name, value.type)
                 merged[column] = value
             fields.append(Field(field.name, None, column))
@@ -183,6 +183,12 @@ def _using(
             replace(field, visible=False) if replaced or field in pairs.values() else field
         )
     return Relation(extended(plan, merged.items()), tuple(fields))
+
+
+def _alike(a: Column, b: Column) -> tuple[Expr, ...]:
+    """A key that was only guessed to be a number has been compared as text, and is given so."""
+    equal = call("eq", a, b)
+    return equal.args if (a.guessed or b.guessed) and isinstance(equal, Call) else (a, b)
 
 
 def named(relation: Relation, alias: Syntax) -> Relation:

@@ -141,7 +141,8 @@ def _scalar(outer: Node, plan: Node) -> tuple[Node, Expr]:
         grouping = Grouping()
         first, rows = map(grouping.add_call, (aggregate("any", value), aggregate("count")))
         below, value = grouping.over(below), Call("only_row", (first, rows), plan.columns[0].type)
-    elif not decorrelator.is_correlated(plan):
+        plan = Project(below, ((Column.new(plan.columns[0].name, value.type), value),))
+    if not decorrelator.is_correlated(plan):
         return Join(outer, plan, "inner"), plan.columns[0]
     joined, counts = decorrelator.join_aggregate(below)
     return joined, substitute(value, counts)

@@ -9,6 +9,7 @@ from dxjoin.plan.logical import Node
 from dxjoin.planner.rewrites.compute_bounds import compute_bounds
 from dxjoin.planner.rewrites.compute_keys import compute_keys
 from dxjoin.planner.rewrites.copy_comparisons import copy_comparisons
+from dxjoin.planner.rewrites.drop_distincts import drop_distincts
 from dxjoin.planner.rewrites.drop_sorts import drop_sorts
 from dxjoin.planner.rewrites.extract_keys import extract_keys
 from dxjoin.planner.rewrites.factor_ors import factor_ors
@@ -33,6 +34,7 @@ RULES = (
     extract_keys,
     gather_joins,
     copy_comparisons,
+    drop_distincts,
     drop_sorts,
     prune_columns,
     push_limits,

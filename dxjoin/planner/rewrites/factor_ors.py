@@ -26,13 +26,13 @@ def implied_filter(predicate: Expr, columns: Set[Column]) -> Expr | None:
 def _factor_node(node: Node) -> Node:
     match node:
         case Filter():
-            return where(node.child, _factor(node.predicate))
+            return where(node.child, factored(node.predicate))
         case Join(condition=Call() as condition):
-            return replace(node, condition=conjunction(_factor(condition)))
+            return replace(node, condition=conjunction(factored(condition)))
     return node
 
 
-def _factor(predicate: Expr) -> list[Expr]:
+def factored(predicate: Expr) -> list[Expr]:
     factors = []
     for conjunct in conjuncts(predicate):
         first, *others = branches = _branches(conjunct)

@@ -11,9 +11,12 @@ from dataclasses import replace
 from dxjoin.expr import can_fail
 from dxjoin.expr.tree import Column, columns_of, conjunction, conjuncts, substitute
 from dxjoin.plan.building import split_fallible, where
-from dxjoin.plan.logical import Aggregate, Filter, Join, Key, Limit, Node, Project, Sort
-from dxjoin.plan.traverse import Recursion, children, settled, unwind, with_children
+from dxjoin.plan.logical import Aggregate, Filter, Join, Key, Limit, Node, Project, Scan, Sort
+from dxjoin.plan.traverse import Recursion, children, settled, unwind, walk, with_children
 from dxjoin.planner.rewrites.graph_draft import GraphDraft
+
+_SMALL = 8
+"""A table is small beside one with this many times its rows."""
 
 
 def gather_joins(node: Node) -> Node:
@@ -70,17 +73,23 @@ def _absorb(node: Node, region: GraphDraft, *others: GraphDraft) -> bool:
 
 
 def _sink_onto_input(join: Join, region: GraphDraft) -> bool:
-    """Run a semi join first when it tests one input against few rows."""
-    if join.how == "left" or not _is_short_list(join.right):
-        return False
-    if join.condition is not None and can_fail(join.condition):
+    """Run a semi join first when it tests one input, and either of them has few rows."""
+    if join.how == "left" or (join.condition is not None and can_fail(join.condition)):
         return False
     columns = _matched_columns(join, join.left)
     home, *others = region.sources(columns) or {None}
-    if home is None or others or (exposed := region.expose(columns)) is None:
+    if home is None or others:
+        return False
+    largest = max(map(_stored_rows, region.inputs))
+    few = _SMALL * max(_stored_rows(region.inputs[home]), _stored_rows(join.right)) < largest
+    if not (few or _is_short_list(join.right)) or (exposed := region.expose(columns)) is None:
         return False
     region.inputs[home] = replace(_renamed(join, exposed), left=region.inputs[home])
     return True
+
+
+def _stored_rows(node: Node) -> int:
+    return max((own.source.rows() for own in walk(node) if isinstance(own, Scan)), default=0)
 
 
 def _is_short_list(node: Node) -> bool:

@@ -5,9 +5,11 @@ A predicate that can fail stays above whatever drops rows before it, joins inclu
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
-from dxjoin.expr import can_fail
-from dxjoin.expr.tree import Expr, Literal, conjunction, conjuncts, substitute
+from dxjoin.expr import call, can_fail
+from dxjoin.expr.functions.comparison import COMPARISONS
+from dxjoin.expr.tree import Call, Expr, Literal, columns_of, conjunction, conjuncts, substitute
 from dxjoin.plan.building import MAX_CALLS, count_calls, reads_only, split_fallible, where
 from dxjoin.plan.logical import (
     Aggregate,
@@ -26,8 +28,9 @@ from dxjoin.plan.logical import (
     Window,
 )
 from dxjoin.plan.traverse import Recursion, children, settled, transform, unwind, with_children
-from dxjoin.planner.rewrites.factor_ors import implied_filter
+from dxjoin.planner.rewrites.factor_ors import factored, implied_filter
 
+_TESTS = (*COMPARISONS, "in", "is_null", "is_not_null")
 _LEFT, _RIGHT, _BOTH = (0,), (1,), (0, 1)
 _FROM_ABOVE = {"inner": _BOTH, "right": _RIGHT, "full": ()}
 """The sides that a filter above a join may enter: those never padded with nulls. Else the left."""
@@ -83,11 +86,19 @@ def _sink(node: Node, parts: Sequence[Expr]) -> Recursion[Node]:
     node = settled(with_children(node, inputs))
 
     match node:
+        case Union():
+            return replace(node, inputs=tuple(filterfalse(_is_empty, inputs)) or node.inputs[:1])
         case Join(how="inner") if rest:
             return replace(node, condition=conjunction(conjuncts(node.condition) + rest))
         case Filter(child=Filter() as below) if not can_fail(node.predicate):
             return where(below.child, conjuncts(below.predicate) + conjuncts(node.predicate))
     return where(node, rest)
+
+
+def _is_empty(node: Node) -> bool:
+    while isinstance(node, Project | Filter):
+        node = node.child
+    return isinstance(node, Limit) and node.count == 0
 
 
 def _divide(node: Node, parts: list[Expr]) -> tuple[list[list[Expr]], list[Expr]]:
@@ -101,8 +112,9 @@ def _divide(node: Node, parts: list[Expr]) -> tuple[list[list[Expr]], list[Expr]
             return _inline(node, parts)
         case Aggregate() | Window() if node.keys:
             keys = set(node.keys)
-            on_keys = [part for part in parts if reads_only(part, keys)]
-            return [on_keys], [part for part in parts if part not in on_keys]
+            rest = [part for part in parts if not reads_only(part, keys)]
+            implied = (own for part in rest for own in conjuncts(implied_filter(part, keys)))
+            return [[*(part for part in parts if part not in rest), *implied]], rest
         case Union():
             renames = (dict(zip(node.columns, side.columns, strict=True)) for side in node.inputs)
             return [[substitute(part, names) for part in parts] for names in renames], []
@@ -120,11 +132,24 @@ def _inline(project: Project, parts: list[Expr]) -> tuple[list[list[Expr]], list
     below, above = [], []
     for part in parts:
         inlined = substitute(part, definitions)
+        if any(isinstance(definitions.get(column), Literal) for column in columns_of(part)):
+            inlined = conjunction(factored(_folded(inlined))) or inlined
         if can_fail(inlined) or count_calls(inlined) > max(MAX_CALLS, count_calls(part)):
             above.append(part)
         else:
             below += conjuncts(inlined)
     return [below], above
+
+
+def _folded(predicate: Expr) -> Expr:
+    """The predicate, less the tests that constants now decide."""
+    if not isinstance(predicate, Call):
+        return predicate
+    if predicate.function in ("and", "or", "not"):
+        return call(predicate.function, *map(_folded, predicate.args))
+    if predicate.function in _TESTS and all(isinstance(arg, Literal) for arg in predicate.args):
+        return call(predicate.function, *predicate.args)
+    return predicate
 
 
 def _route(
