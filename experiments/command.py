@@ -35,15 +35,15 @@ def main(experiment: Experiment) -> NoReturn:
 def run(experiment: Experiment, arguments: Sequence[str] | None = None) -> int:
     """Runs the sweep and writes its report. Returns 1 if a run failed or was wrong, else 0."""
     given = parse(experiment, arguments)
-    cases = _distinct(experiment.cases(given))
-    if not cases:
+    grid = _distinct(experiment.cases(given))
+    if not grid:
         raise OptionError("These flags leave nothing to run. See --help.")
     out: Path = given.out
     kept = folder.finished(out, experiment.name, given.seed) if given.resume else []
     ledger = Ledger(kept)
-    ledger.check_settings(cases)
+    ledger.check_settings(grid)
     schedule = _schedule(experiment, given, ledger)
-    cases = [case for case in cases if schedule.due([case])]
+    cases = [case for case in grid if schedule.due([case])]
     needed = disk_needed(cases)
     check_space(given.scratch or str(out), needed)
     if needed:
@@ -63,7 +63,7 @@ def run(experiment: Experiment, arguments: Sequence[str] | None = None) -> int:
             records.replace(out, kept)
             try:
                 with _performance_report(client, out):
-                    sweep = Sweep(experiment.name, ledger, out, scratch, given.seed, client)
+                    sweep = Sweep(experiment.name, ledger, out, scratch, given.seed, client, grid)
                     sweep.run(cases, schedule)
             except BaseException:
                 records.write_csv(out, records.load(out))

@@ -20,15 +20,12 @@ _NOTABLE = 0.25
 
 def cause(comparison: Comparison) -> str:
     """A sentence or two. Empty if the records do not tell, or there is nothing to explain yet."""
-    ordered = comparison.ordered
-    fast, slow = ordered.first, ordered.second
-    if _same_plan(fast, slow):
-        planning = slow.phases.get("planning", 0) - fast.phases.get("planning", 0)
-        if comparison.verdict != FASTER or planning < _NOTABLE * _gap(fast, slow):
-            return "Both ran the same plan."
+    fast, slow = comparison.ordered.paired
+    same = "Both ran the same plan." * _same_plan(fast, slow)
+    split = fast.phases and slow.phases
     if comparison.verdict == FASTER:
-        return _lead(fast, slow) if fast.phases and slow.phases else _from_counts(fast, slow)
-    return _tie(fast, slow) if comparison.verdict == SAME and fast.phases and slow.phases else ""
+        return f"{same} {_lead(fast, slow) if split else _from_counts(fast, slow)}".strip()
+    return same or (_tie(fast, slow) if comparison.verdict == SAME and split else "")
 
 
 def _same_plan(first: Cell, second: Cell) -> bool:
@@ -36,10 +33,6 @@ def _same_plan(first: Cell, second: Cell) -> bool:
         return False
     plans = [cell.plan for cell in (first, second) if cell.plan and any(trees.joins(cell.plan))]
     return len(plans) == 2 and trees.outline(plans[0]) == trees.outline(plans[1])
-
-
-def _gap(fast: Cell, slow: Cell) -> float:
-    return (slow.median() or 0) - (fast.median() or 0)
 
 
 def _differences(fast: Cell, slow: Cell) -> list[tuple[float, str]]:
@@ -92,8 +85,7 @@ def _tie(first: Cell, second: Cell) -> str:
 
 
 def _from_counts(fast: Cell, slow: Cell) -> str:
-    known = [*_COUNTS["joining"][:1], *_COUNTS["exchanging"], ("peak_memory_bytes", "of memory")]
+    """For runs that report no phases."""
+    known = [*_COUNTS["joining"][:1], *_COUNTS["exchanging"]]
     reason = next(filter(None, (_count(*each, slow, fast) for each in known)), "")
-    blind = words.listed(cell.variant for cell in (fast, slow) if not cell.phases)
-    text = f"The time of {blind} is not split by phase."
-    return f"{text} {slow.variant} had {reason}." if reason else text
+    return reason and f"{slow.variant} had {reason}."

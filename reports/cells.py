@@ -103,13 +103,14 @@ class Cell:
 
 @dataclass(frozen=True)
 class Results:
-    """Cells, in the order in which they first ran."""
+    """Cells, in the order of their grid. The first records kept it by running in that order."""
 
     cells: tuple[Cell, ...]
 
     @classmethod
     def of(cls, records: Iterable[Record]) -> "Results":
-        return cls(tuple(Cell(tuple(runs)) for runs in _grouped(records, lambda run: run.cell)))
+        cells = sorted(_grouped(records, lambda run: run.cell), key=lambda runs: runs[-1].position)
+        return cls(tuple(Cell(tuple(runs)) for runs in cells))
 
     def __iter__(self) -> Iterator[Cell]:
         return iter(self.cells)

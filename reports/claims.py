@@ -47,9 +47,10 @@ def of_orders(results: Results) -> list[Finding]:
     """Experiment II's claims."""
     named = questions.schedulers(results)
     five, ten, mixed = ([each] for each in EXPERIMENT_2)
-    fastest = _ranked(named, five, "dp", "naive") + _ranked(named, five, "dp", "greedy")
     return [
-        judged("DP is the fastest scheduler on five tables", fastest),
+        judged("DP beats Naive on five tables", _ranked(named, five, "dp", "naive")),
+        judged("DP beats Greedy on five tables", _ranked(named, five, "dp", "greedy")),
+        _level(named),
         judged("Greedy beats Naive on ten tables", _ranked(named, ten + mixed, "greedy", "naive")),
         judged("DP beats Naive on ten mixed tables", _ranked(named, mixed, "dp", "naive")),
         judged("Greedy beats DP on ten mixed tables", _ranked(named, mixed, "greedy", "dp")),
@@ -74,7 +75,7 @@ def judged(claim: str, found: Sequence[Comparison], points: Sequence[str] = ()) 
     ordered = [*against, *held, *ties, *undecided]
     return Finding(
         claim,
-        f"{words.plural(len(found), 'comparison')}: {tally}.",
+        f"Of {len(found)} comparisons: {tally}." if len(found) > 1 else "",
         points or [findings.point(each, why=each is telling) for each in ordered],
         verdict,
     )
@@ -87,6 +88,15 @@ def _ranked(results: Results, figures: Published, fast: str, slow: str) -> list[
             case = results.where(**parameters, key_type="string", skew=0)
             found += comparisons.across(case, fast, slow)[:1]
     return found
+
+
+def _level(named: Results) -> Finding:
+    claim = "Greedy and Naive take the same time on five tables"
+    case = named.where(**EXPERIMENT_2[0][0], key_type="string", skew=0)
+    if not (found := comparisons.across(case, "greedy", "naive")):
+        return Finding(claim, _NOT_RUN, verdict=OPEN)
+    verdict = {SAME: REPRODUCED, OPEN: OPEN}.get(found[0].verdict, REVERSED)
+    return Finding(claim, "", [findings.point(found[0])], verdict)
 
 
 def _trend(results: Results, parameter: str) -> Finding:
@@ -112,7 +122,7 @@ def _trend(results: Results, parameter: str) -> Finding:
     reason = (
         f" At {ends[0]} and {ends[1]}, the rows read are {rows[0]}, and those written {rows[1]}."
     )
-    return Finding(claim.headline, claim.detail + reason, claim.points, claim.verdict)
+    return Finding(claim.headline, (claim.detail + reason).strip(), claim.points, claim.verdict)
 
 
 def _too_large(results: Results) -> Finding:

@@ -87,13 +87,28 @@ class Comparison:
     first: Cell
     second: Cell
     ratio: Ratio
-    rounds: int
+    turns: frozenset[int]
+    """The rounds that it rests on."""
     disturbed: bool
     """Whether it had to use rounds in which other programs were busy."""
 
     @cached_property
     def verdict(self) -> str:
         return self.ratio.verdict()
+
+    @property
+    def rounds(self) -> int:
+        return len(self.turns)
+
+    @cached_property
+    def paired(self) -> tuple[Cell, Cell]:
+        """The two cells with just the runs that were compared, whose figures agree with it."""
+
+        def used(cell: Cell) -> Cell:
+            runs = (run for run in cell.records if run.turn in self.turns)
+            return Cell(tuple(replace(run, contended_seconds=None) for run in runs))
+
+        return used(self.first), used(self.second)
 
     @property
     def winner(self) -> Cell | None:
@@ -112,16 +127,14 @@ def compare(first: Cell | None, second: Cell | None) -> Comparison | None:
     if not (first and second and first.status == second.status == OK):
         return None
     others = {run.turn: run for run in second.records}
-    rounds = [
-        (math.log(other.seconds / run.seconds), disturbed(run) or disturbed(other))
-        for run in first.records
-        if (other := others.get(run.turn)) and run.seconds and other.seconds
-    ]
-    quiet = [log for log, busy in rounds if not busy]
-    logs = quiet if len(quiet) > 1 else [log for log, _ in rounds]
+    pairs = [(run, others[run.turn]) for run in first.records if run.turn in others]
+    quiet = [pair for pair in pairs if not any(map(disturbed, pair))]
+    used = quiet if len(quiet) > 1 else pairs
+    logs = {a.turn: math.log(b.seconds / a.seconds) for a, b in used if a.seconds and b.seconds}
     if not logs:
         return None
-    return Comparison(first, second, Ratio.of(logs), len(logs), len(logs) > len(quiet))
+    ratio = Ratio.of(list(logs.values()))
+    return Comparison(first, second, ratio, frozenset(logs), len(used) > len(quiet))
 
 
 def across(results: Results, first: str, second: str) -> list[Comparison]:

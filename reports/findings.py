@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from reports import comparisons, words
 from reports.causes import cause
 from reports.cells import Cell, Results
 from reports.comparisons import FASTER, OPEN, SAME, Comparison, Contest, Ratio
 from reports.page import Finding
+from reports.questions import DD_MERGE
 from reports.records import FAILED, OK, WRONG
 
 
@@ -19,14 +21,16 @@ def times(ratio: Ratio) -> str:
 def interval(ratio: Ratio) -> str:
     if math.isinf(ratio.error):
         return "one round, so no interval"
-    return "\N{EN DASH}".join(words.times(end)[:-1] for end in ratio.interval())
+    low, high = ratio.interval()
+    digits = 2 if low < 1.995 else 1 if low < 19.95 else 0
+    return f"{low:,.{digits}f}\N{EN DASH}{high:,.{digits}f}"
 
 
 def sentence(comparison: Comparison, why: bool = True) -> str:
     """One of the three findings about two cells, with its cause."""
     ordered = comparison.ordered
     fast, slow, lead = ordered.first.variant, ordered.second.variant, times(ordered.ratio)
-    medians = [words.amount("seconds", c.median()) for c in (ordered.first, ordered.second)]
+    medians = [words.amount("seconds", c.median()) for c in ordered.paired]
     rounds = words.plural(comparison.rounds, "round")
     text = {
         FASTER: f"{fast} is {lead} as fast as {slow}, {medians[0]} against {medians[1]}.",
@@ -51,21 +55,26 @@ def pairs(results: Results, first: str, second: str) -> list[tuple[Cell, Cell]]:
     return [(each.first, each.second) for each in comparisons.across(results, first, second)]
 
 
-def speed_up(results: Results, variant: str, baseline: str, why: bool = True) -> Finding | None:
+def speed_up(results: Results, variant: str, baseline: str) -> Finding | None:
     """How one variant compares with another, over all the cases and in each."""
-    return summary(comparisons.across(results, variant, baseline), variant, baseline, why)
+    return summary(comparisons.across(results, variant, baseline), variant, baseline)
 
 
-def summary(
-    found: Sequence[Comparison], first: str, second: str, why: bool = True
-) -> Finding | None:
+def against_dask(results: Results) -> Finding | None:
+    if not (found := speed_up(results, "auto", DD_MERGE)):
+        return None
+    blind = "Dask reports neither the phases nor the bytes of dd.merge, so no cause is given."
+    return replace(found, detail=f"{found.detail} {blind}".strip())
+
+
+def summary(found: Sequence[Comparison], first: str, second: str) -> Finding | None:
     """The comparisons' first cells, called `first`, against their second ones."""
     if not found:
         return None
     mean = Ratio.mean([each.ratio for each in found])
     wins = sum(each.winner is each.first for each in found)
     losses = sum(each.winner is each.second for each in found)
-    if mean.log < 0:
+    if mean.log < 0 and mean.verdict() == FASTER:
         first, second, mean, wins, losses = second, first, mean.inverse, losses, wins
     verdict, several = mean.verdict(), len(found) > 1
     headline = {
@@ -73,7 +82,7 @@ def summary(
         SAME: f"{first} and {second} are {SAME}",
         OPEN: f"{first} against {second} is {OPEN}",
     }[verdict]
-    points = [point(each, why) for each in found]
+    points = [point(each) for each in found]
     if not several:
         return Finding(headline, "", points, verdict)
     headline += f", on average over these {len(found)} cases"
@@ -82,23 +91,28 @@ def summary(
     elif verdict != FASTER and wins + losses:
         headline += f", though they differ in {wins + losses}"
     ties = sum(each.verdict == SAME for each in found)
-    counts = {"faster": wins, "slower": losses, SAME: ties, OPEN: len(found) - wins - losses - ties}
+    counts = {
+        f"{first} is faster": wins,
+        f"{second} is faster": losses,
+        f"they are {SAME}": ties,
+        f"it is {OPEN}": len(found) - wins - losses - ties,
+    }
     tally = words.listed(f"{name} in {count}" for name, count in counts.items() if count)
-    detail = f"The geometric mean is {times(mean)}. Case by case, {first} is {tally}."
+    detail = f"{first} is {times(mean)} as fast, by the geometric mean. Case by case, {tally}."
     return Finding(headline, detail, points, verdict)
 
 
 def outcome(contest: Contest) -> str:
     """Who won a case, and the comparison that says most about why."""
-    front = contest.front
     if contest.verdict == FASTER:
-        return f"{front[0]} is fastest. {sentence(contest.against[0])}"
+        name = contest.leader.variant
+        return f"{name} is fastest. It{sentence(contest.against[0]).removeprefix(name)}"
     closest = next(each for each in contest.against if each.verdict == contest.verdict)
     behind = [each for each in contest.against if each.winner is contest.leader]
     text = sentence(closest)
     for each in contest.against:
         if each is not closest and each not in behind:
-            text += f" {each.second.variant} too is {each.verdict}, at {times(each.ratio)}."
+            text += f" {sentence(each, why=False)}"
     return f"{text} {sentence(behind[0])}" if behind else text
 
 
@@ -136,7 +150,16 @@ def regret(results: Results, automatic: str, others: Results) -> Finding | None:
     if behind:
         detail += f", by up to {words.times(max(each.ordered.ratio.value for each in behind))}"
     detail += f", and the comparison is {OPEN} in {undecided}." if undecided else "."
-    return Finding(headline, detail, [point(each) for each in found])
+    points = [point(each) for each in found if each.winner]
+    for verdict in (SAME, OPEN):
+        if cases := [_brief(each) for each in found if each.verdict == verdict]:
+            points.append(f"{words.capital(verdict)}: {'; '.join(cases)}.")
+    return Finding(headline, detail, points)
+
+
+def _brief(comparison: Comparison) -> str:
+    speed = f"{times(comparison.ratio)} as fast as {comparison.second.variant}"
+    return f"at {words.title(comparison.first.parameters)} it is {speed}"
 
 
 def constants(results: Results) -> str:

@@ -13,10 +13,12 @@ _CAPTION = (
     "Each line is the 95% interval of a ratio of times. Right of 1, the variant named first is "
     "faster. Inside the band, the two are within 10% of each other."
 )
+_FIRST, _SECOND = "the first is faster", "the second is faster"
 _MARKS = {
-    FASTER: ("one is faster", plots.GREEN, "o"),
-    SAME: (SAME, plots.BLUE, "s"),
-    OPEN: (OPEN, plots.GREY, "D"),
+    _FIRST: (plots.GREEN, "o"),
+    _SECOND: (plots.RED, "v"),
+    SAME: (plots.BLUE, "s"),
+    OPEN: (plots.GREY, "D"),
 }
 
 
@@ -24,13 +26,17 @@ def figure(name: str, panels: Mapping[str, Sequence[Comparison]]) -> Figure | No
     """A panel for each pair of variants, with a row for each case."""
     if not (panels := {heading: found for heading, found in panels.items() if found}):
         return None
-    cases = list(dict.fromkeys(_case(each) for found in panels.values() for each in found))
+    every = [each for found in panels.values() for each in found]
+    every.sort(key=lambda each: each.first.records[-1].position[:1])
+    cases = list(dict.fromkeys(map(_case, every)))
     columns = min(3, len(panels))
     drawing, axes = plots.grid(len(panels), 1 + 0.27 * len(cases), columns, wide=True)
-    for axis, (heading, found) in zip(axes, panels.items(), strict=True):
+    for axis, found in zip(axes, panels.values(), strict=True):
         ends = [1 / MARGIN, MARGIN]
         for each in found:
-            row, (label, colour, marker) = cases.index(_case(each)), _MARKS[each.verdict]
+            side = _FIRST if each.winner is each.first else _SECOND
+            label = side if each.verdict == FASTER else each.verdict
+            row, (colour, marker) = cases.index(_case(each)), _MARKS[label]
             value = each.ratio.value
             low, high = (value, value) if math.isinf(each.ratio.error) else each.ratio.interval()
             ends += [low, high]
@@ -45,10 +51,8 @@ def figure(name: str, panels: Mapping[str, Sequence[Comparison]]) -> Figure | No
         axis.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:.3g}\N{MULTIPLICATION SIGN}"))
         axis.xaxis.set_minor_locator(ticker.NullLocator())
         axis.set_yticks(range(len(cases)), cases)
-        first = axis.get_subplotspec().is_first_col()  # type: ignore[union-attr]
-        axis.tick_params(axis="y", length=0, labelleft=first, labelsize=9.5)
         axis.grid(axis="y")
-        plots.title(axis, heading)
+    plots.name_panels(axes, panels)
     plots.legend(drawing, axes)
     return Figure(name, drawing, _CAPTION)
 
@@ -59,7 +63,8 @@ def _case(comparison: Comparison) -> str:
 
 def _ticks(low: float, high: float) -> list[float]:
     """At most five round ratios, of which one is 1."""
-    if high / low < 3.5:
-        return [tick for tick in (0.5, 0.8, 1, 1.25, 2) if low <= tick <= high]
+    if high / low < 4.5:
+        close = (0.8, 1, 1.25) if high / low < 2.2 else (0.67, 1, 1.5)
+        return [tick for tick in (0.25, 0.5, *close, 2, 3, 4) if low <= tick <= high]
     step = math.ceil(math.log2(high / low) / 4.5)
     return [tick for n in range(-8, 9) if low <= (tick := 2.0 ** (n * step)) <= high]

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from reports import claims, comparisons, findings, method_map, plan_space, questions, terms, words
 from reports.cells import Results
-from reports.comparisons import OPEN, Ratio
+from reports.comparisons import FASTER, OPEN, SAME, Ratio
 from reports.page import Block, Finding, Link, Page, Section
 from reports.pages import exp1, exp2, network, ordering
+from reports.published import MIXED
 from reports.records import REPORT_FILE
 
 _INTRODUCTION = (
@@ -28,7 +30,8 @@ def build(parts: Mapping[str, Results]) -> Page:
     orders = parts.get("ordering", _NONE)
     grid = second.where(lambda cell: cell.sweep != "trees")
     named = questions.schedulers(grid)
-    judged = [*claims.of_methods(first), *claims.of_orders(grid), _estimates_claim(orders)]
+    judged = [*claims.of_methods(first), *claims.of_orders(grid)]
+    judged += [_network_claim(links), _estimates_claim(orders)]
     answers = [_semi_join(links), _good_estimates(orders), _peak(orders), _tally(judged)]
     sections = [
         linked(
@@ -43,7 +46,7 @@ def build(parts: Mapping[str, Results]) -> Page:
             ordering.figure(orders),
             *ordering.against(orders, "dp", "greedy"),
         ),
-        linked("3. What each order holds", "ordering", ordering.peaks(orders)),
+        linked("3. What each order holds", "ordering", ordering.peak_figure(orders)),
         linked("Two tables", "exp1", exp1.best_method(first)),
         linked(
             "Unequal tables, and more workers",
@@ -92,48 +95,58 @@ def _semi_join(results: Results) -> Finding:
 
 def _good_estimates(results: Results) -> Finding:
     question = "2. Does DP beat Greedy when its estimates are good?"
-    means = {
-        estimates: (Ratio.mean([each.ratio for each in found]), len(found))
+    compared = {
+        estimates: found
         for estimates, orders in ordering.by_estimates(results).items()
         if (found := comparisons.across(orders, "dp", "greedy"))
     }
-    if not (good := next((name for name in ("sampled", "exact") if name in means), None)):
+    if not (good := next((name for name in ("sampled", "exact") if name in compared), None)):
         return _not_run(question, "ordering")
-    mean, count = means[good]
-    answer = {comparisons.FASTER: "Yes" if mean.log > 0 else "No, Greedy is faster"}.get(
-        mean.verdict(),
-        "Not settled" if mean.verdict() == OPEN else f"No, they are {mean.verdict()}",
-    )
-    return Finding(
-        f"{question} {answer}",
-        f"The answer is that under {good} estimates, on average over the "
-        f"{words.plural(count, 'case')} of section 2.",
-        [
-            f"With {name} estimates: DP is {findings.times(ratio)} as fast as Greedy"
-            + ("." if ratio.verdict() == comparisons.FASTER else f" ({ratio.verdict()}).")
-            for name, (ratio, _) in means.items()
-        ],
-    )
+    means = {name: Ratio.mean([c.ratio for c in found]) for name, found in compared.items()}
+    answer = {
+        FASTER: "On average, yes" if means[good].log > 0 else "No: on average Greedy is faster",
+        SAME: f"On average they are {SAME}",
+        OPEN: "Not settled",
+    }[means[good].verdict()]
+    points = []
+    for name, found in compared.items():
+        wins = sum(each.winner is each.first for each in found)
+        losses = sum(each.winner is each.second for each in found)
+        points.append(
+            f"With {name} estimates: DP is {findings.times(means[name])} as fast as Greedy. It is "
+            f"faster in {wins} and slower in {losses} of {words.plural(len(found), 'case')}."
+        )
+    detail = f"Good estimates are here the {good} ones. Section 2 has each case, with its cause."
+    lost = (each for each in compared[good] if MIXED.items() <= each.first.parameters.items())
+    if mixed := next(lost, None):
+        detail += f" On ten mixed tables, where the study's DP lost, {findings.sentence(mixed)}"
+    return Finding(f"{question} {answer}", detail, points)
 
 
 def _peak(results: Results) -> Finding:
     question = "3. What does each order hold at its peak?"
-    if not (found := ordering.peaks(results)):
+    if not (found := ordering.peaks(results.where(sweep="study") or results)):
         return _not_run(question, "ordering")
-    worst = [point for point in found.points if point.partition(": ")[0] in found.detail]
-    return replace(found, headline=f"{question} {found.headline}", points=worst)
+    return replace(found, headline=f"{question} {found.headline}")
+
+
+def _network_claim(results: Results) -> Finding:
+    """The study's guess, tried where a filter should do best: the slowest link, fewest matches."""
+    claim = "The semi join (bloom) would win on a real network, where few rows join"
+    found = comparisons.across(results, "bloom", "shuffle")
+    found.sort(key=lambda c: (c.first.parameters["mbit"] or 0, _least(c.first.parameters)))
+    return claims.judged(claim, found[:1])
+
+
+def _least(parameters: Mapping[str, Any]) -> float:
+    coincide = parameters["coincide"]
+    return min(coincide) if isinstance(coincide, list) else coincide
 
 
 def _estimates_claim(results: Results) -> Finding:
     """The study's explanation, tried by changing nothing but DP's estimates."""
     claim = "DP's plan for ten mixed tables was poor because errors in its estimates compound"
-    mixed = results.where(
-        lambda cell: isinstance(cell.parameters.get("duplicate"), list),
-        sweep="study",
-        order="dp",
-        reduce=False,
-    )
-    found = comparisons.compare(mixed.one(estimates="sample"), mixed.one(estimates="study"))
+    found = questions.blame(results)
     return claims.judged(claim, [found] if found else [])
 
 

@@ -14,7 +14,8 @@ _MAP_CAPTION = (
     "The fastest forced method, with its lead over the next. The size ratio is the larger table's "
     "rows over the smaller's. A tile has several colours where those methods are the same within "
     "10%, and is grey where the runs have not settled it. The last line is what auto chose: a tick "
-    "if that is among the fastest, a cross if it is not."
+    "if that is among the fastest, a cross if it is not. It has neither "
+    "where auto filtered and then broadcast, which no forced method does."
 )
 _SOURCES = {
     "Measured": "bytes_sent",
@@ -108,6 +109,7 @@ def traffic(results: Results, parameter: str) -> Figure | None:
         "the inputs and the result through Hadoop's file system, and give the filter no credit "
         "for the rows that it drops. dxjoin sends only the rows that change worker."
     )
+    caption += f" {findings.constants(results)}"
     return plots.lines(f"{parameter}-bytes-sent", panels, caption, len(sources) or 1, True)
 
 

@@ -17,7 +17,8 @@ _COLOURS = {
 _CAPTION = (
     "Median time, split by phase. Starting is opening the tables and waiting for tasks to start. "
     "Planning includes sampling. Filtering is making and applying Bloom filters. Exchanging is "
-    "putting rows in buckets and sending them. The triangle under a bar is the time that the cost "
+    "putting rows in buckets and sending them. A column is decoded where it is first needed, so some "
+    "reading counts as exchanging or writing. The triangle under a bar is the time that the cost "
     "model predicted."
 )
 
@@ -31,7 +32,7 @@ def figure(name: str, results: Results, columns: int = 3) -> Figure | None:
     used = [phase for phase in _COLOURS if any(cell.phases.get(phase) for cell in split)]
     for case, axis in zip(cases, axes, strict=True):
         _draw(axis, case, used)
-        plots.title(axis, words.title(case.cells[0].parameters))
+    plots.name_panels(axes, (words.title(case.cells[0].parameters) for case in cases))
     plots.legend(drawing, axes, columns=9)
     return Figure(name, drawing, _CAPTION)
 
@@ -51,7 +52,6 @@ def _draw(axis: Axes, case: Results, phases: list[str]) -> None:
         below = [row + 0.42 for row in predicted]
         axis.plot(list(predicted.values()), below, "^", color=plots.BLACK, ms=5, label="predicted")
     axis.set_yticks(rows, case.variants)
-    axis.tick_params(axis="y", length=0)
     axis.set(xlim=(0, longest * 1.3), ylim=(len(case) - 0.3, -0.5))
     axis.xaxis.set_major_locator(ticker.MaxNLocator(3))
     plots.label(axis.xaxis, "seconds")

@@ -63,7 +63,7 @@ def figure(results: Results) -> Figure | None:
     if not (found := list(spaces(results))):
         return None
     drawing, axes = plots.grid(len(found), 3.6)
-    palette = plots.colours(list(dict.fromkeys(name for each in found for name in each.landings)))
+    palette = plots.colours(questions.forced(questions.schedulers(results)).variants)
     for axis, space in zip(axes, found, strict=True):
         count, rows = len(space.rows), np.maximum(space.rows, 1)
         values, firsts = np.unique(rows, return_index=True)
@@ -74,7 +74,7 @@ def figure(results: Results) -> Figure | None:
         for name, y in zip(names, heights, strict=True):
             x, colour = max(1, space.landings[name]), palette[name]
             top = np.searchsorted(rows, x, "right") / count
-            axis.plot([x, x], [0, top], ":", color=plots.GREY, linewidth=1)
+            axis.plot([x, x], [0, top], ":", color=plots.GREY, linewidth=1, zorder=1)
             axis.axhline(y, color="#e6e8ec", linewidth=0.8, zorder=0)
             axis.plot(x, y, "o", color=colour, markersize=7)
         ends = [rows[0], rows[-1], *(max(1, made) for made in space.landings.values())]
@@ -84,7 +84,7 @@ def figure(results: Results) -> Figure | None:
         axis.set_yticks([0, 0.5, 1, *heights], ["0%", "50%", "100%", *names])
         axis.set_ylim(min(heights, default=0) - 0.1, 1.04)
         axis.axhline(0, color=plots.GREY, linewidth=0.8)
-        plots.title(axis, f"All {count:,} trees of {space.title}")
+    plots.name_panels(axes, (f"All {len(each.rows):,} trees of {each.title}" for each in found))
     caption = (
         "The curve is the share of all trees that make at most so many intermediate rows. The dots "
         "beneath it are the trees that the schedulers chose. Further left is better."

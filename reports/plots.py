@@ -127,9 +127,7 @@ def bars(
     palette = colours(list(dict.fromkeys(_family(variant) for variant in results.variants)))
     for case, axis in zip(cases, axes, strict=True):
         _draw_bars(axis, case, metric, palette)
-        title(axis, words.title(case.parameters))
-        if all(each.variants == case.variants for each in cases):
-            axis.tick_params(labelleft=axis.get_subplotspec().is_first_col())  # type: ignore[union-attr]
+    name_panels(axes, (words.title(case.cells[0].parameters) for case in cases))
     return Figure(name, figure, caption)
 
 
@@ -163,21 +161,44 @@ def _spans_decades(values: Sequence[float], ratio: float) -> bool:
     return min(values) > 0 and max(values) / min(values) >= ratio
 
 
-def title(axis: Axes, text: str) -> None:
-    """Breaks lines at commas, to fit the panel."""
-    width = 116 // axis.get_gridspec().ncols - 6  # type: ignore[union-attr]
-    joined = text.replace(" ", "\N{NO-BREAK SPACE}").replace(",\N{NO-BREAK SPACE}", ", ")
-    axis.set_title(textwrap.fill(joined, width, break_long_words=False), loc="left")
+def title(axis: Axes, text: str, margin: float = 6) -> None:
+    """Breaks lines to fit the panel, less a margin in characters, and at commas if it can."""
+    columns = axis.get_gridspec().ncols  # type: ignore[union-attr]
+    width = max(14, int(axis.figure.bbox.width / axis.figure.dpi * 11.4 / columns - margin - 4))
+    lines = [""]
+    for phrase in text.replace(", ", ",\n").splitlines():
+        for part in textwrap.wrap(phrase, width, break_long_words=False):
+            if lines[-1] and len(lines[-1]) + len(part) >= width:
+                lines.append("")
+            lines[-1] = f"{lines[-1]} {part}".strip()
+    axis.set_title("\n".join(lines), loc="left")
+
+
+def name_panels(axes: Sequence[Axes], titles: Iterable[str]) -> None:
+    """Titles panels whose rows are labelled. Labels that they all share are written once a row."""
+    labels = [[each.get_text() for each in axis.get_yticklabels()] for axis in axes]
+    shared = all(each == labels[0] for each in labels)
+    longest = max(len(text) for each in labels for text in each)
+    for axis, text in zip(axes, titles, strict=True):
+        place = axis.get_subplotspec()
+        assert place is not None
+        axis.tick_params(axis="y", length=0, labelleft=place.is_first_col() or not shared)
+        title(axis, text, longest / (place.get_gridspec().ncols if shared else 1))
 
 
 def _scale(axis: Axes, panels: Sequence[Panel]) -> None:
     spreads = [found for p in panels for cell in p.results if (found := cell.spread(p.metric))]
     medians, top = [each.median for each in spreads] or [0], max(e.high for e in spreads)
-    if _spans_decades(medians, 25) and (bottom := min(each.low for each in spreads)) > 0:
+    timed = panels[0].metric == "seconds"
+    if (
+        _spans_decades(medians, 5 if timed else 25)
+        and (bottom := min(each.low for each in spreads)) > 0
+    ):
         axis.set_yscale("log")
         axis.set_ylim(bottom / 1.6, top * 1.6)
         if not _spans_decades(medians, 500):
-            axis.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
+            steps = (1, 3) if _spans_decades(medians, 25) else (1, 2, 5)
+            axis.yaxis.set_major_locator(ticker.LogLocator(subs=steps))
     else:
         axis.set_ylim(0, top * 1.1 or 1)
         axis.locator_params(axis="y", nbins=6)
@@ -215,12 +236,12 @@ def _draw_lines(axis: Axes, panel: Panel, palette: dict[str, str]) -> None:
             axis.plot([x, x], [found.low, found.high], linewidth=1.2, **shared)
 
     xs = sorted({position(cell) for cell in panel.results})
-    if _spans_decades(xs, 8):
+    if _spans_decades(xs, 20) or (len(xs) > 2 and xs[0] > 0 and xs[0] * xs[2] == xs[1] ** 2):
         axis.set_xscale("log")
-        room = (xs[-1] / xs[0]) ** 0.12
+        room = (xs[-1] / xs[0]) ** 0.15
         axis.set_xlim(xs[0] / room, xs[-1] * room)
     else:
-        room = 0.12 * (xs[-1] - xs[0]) or 1
+        room = 0.15 * (xs[-1] - xs[0]) or 1
         axis.set_xlim(xs[0] - room, xs[-1] + room)
     axis.set_xticks(xs, [words.count(x) for x in xs])
     axis.xaxis.set_minor_locator(ticker.NullLocator())
@@ -251,7 +272,6 @@ def _draw_bars(axis: Axes, case: Results, metric: str, palette: dict[str, str]) 
         text = words.amount(metric, found.median)
         axis.text(found.high + longest * 0.03, row, text, va="center", size=9)
     axis.set_yticks(range(len(case)), [cell.variant for cell in case])
-    axis.tick_params(axis="y", length=0)
     axis.set(xlim=(0, longest * 1.35), ylim=(len(case) - 0.4, -0.6))
     axis.xaxis.set_major_locator(ticker.MaxNLocator(3))
     label(axis.xaxis, metric)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
 
+from dxjoin.options import METHODS
 from reports import published
 from reports.cells import Cell, Results
 from reports.comparisons import Comparison, across, against_leaders, compare, contests
@@ -52,10 +53,11 @@ def leaders(results: Results) -> list[Question]:
 
 
 def methods(results: Results) -> list[Question]:
-    """Experiment I, which also goes through the study's rankings."""
+    """Experiment I, which also goes through the study's rankings and trends."""
     study = results.where(sweep="study")
-    ranked = across(study, "shuffle", "bloom") + across(study, "shuffle", "broadcast")
-    return leaders(results) + _asked(ranked, _SIDE)
+    claimed = [each for pair in combinations(METHODS, 2) for each in across(study, *pair)]
+    claimed += [each for parameter in published.BASE for each in trend(study, parameter)]
+    return leaders(results) + _asked(claimed, _SIDE)
 
 
 def orders(results: Results) -> list[Question]:
@@ -87,7 +89,13 @@ def estimates(results: Results) -> list[Question]:
     for dp in plain.where(order="dp"):
         alike = plain.beside(dp).where(**{k: dp.settings[k] for k in ("estimates", "method")})
         found += [compare(dp, cell) for cell in alike if order_of(cell) not in ("dp", "naive")]
-    return _asked(found)
+    return _asked([*found, blame(results)])
+
+
+def blame(results: Results) -> Comparison | None:
+    """On the study's mixed chain, DP with sampled estimates against DP with the study's."""
+    dp = results.where(**published.MIXED, order="dp", reduce=False)
+    return compare(dp.one(estimates="sample"), dp.one(estimates="study"))
 
 
 def trend(results: Results, parameter: str) -> list[Comparison]:

@@ -59,6 +59,7 @@ class Record:
     start_memory_bytes: int | None = None
     tasks: int | None = None
     round: int | None = None
+    position: list[int] = field(default_factory=list)
     seed: int = 0
     started: str = ""
     error: str | None = None

@@ -44,7 +44,7 @@ def sizes(ours: Results, theirs: Results) -> Results:
         (plots.PUBLISHED, theirs, "output_text_bytes"),
     ]
     return Results.of(
-        replace(run, variant=name, extra={"size_bytes": getattr(run, metric)})
+        replace(run, variant=name, position=[], extra={"size_bytes": getattr(run, metric)})
         for name, results, metric in series
         for case in results.cases()
         for cell in case.ranked(metric)[:1]

@@ -15,8 +15,8 @@ def entry(cell: Cell | None, metric: str = "seconds", best: bool = False) -> Ent
     if (found := cell.spread(metric)) is None:
         return Entry("not measured", tone="quiet")
     note = words.span(metric, found.low, found.high)
-    if "seconds" in metric:
-        note = ", ".join(filter(None, [note, words.plural(found.count, "run")]))
+    if "seconds" in metric and cell.records[0].started:
+        note = "\n".join(filter(None, [note, words.plural(found.count, "run")]))
     return Entry(words.amount(metric, found.median), note, "best" if best else "")
 
 
@@ -37,7 +37,7 @@ def by_variant(results: Results, metric: str = "seconds", folded: bool = False) 
             + [entry(cell, metric, bool(cell and cell.median(metric) == least)) for cell in cells]
         )
     headers = [*map(words.name, names), *results.variants]
-    caption = f"{words.capital(words.name(metric))}: medians, above the range of the runs"
+    caption = f"{words.capital(words.name(metric))}: medians, above the range of the runs. The least is marked"
     return Table(caption, headers, rows, len(names), folded)
 
 

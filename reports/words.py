@@ -64,7 +64,11 @@ def value(parameter: Any) -> str:
         case bool():
             return "yes" if parameter else "no"
         case int():
-            return count(parameter) if parameter and parameter % 10**6 == 0 else f"{parameter:,}"
+            return (
+                count(parameter)
+                if parameter >= 10**6 and parameter % 10**5 == 0
+                else f"{parameter:,}"
+            )
         case None:
             return ""
     return str(parameter)

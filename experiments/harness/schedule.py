@@ -18,7 +18,7 @@ from reports.comparisons import LEAST_LEAD, MARGIN, OPEN, Comparison
 from reports.questions import Question
 
 LEAST_ROUNDS = 2
-MOST_ROUNDS = 60
+MOST_ROUNDS = 120
 _FIRM = 0.999
 """A comparison is left alone only at this confidence, or a lucky round would close it."""
 _CONFIRMING = 0.15

@@ -31,6 +31,8 @@ class Sweep:
     scratch: str
     seed: int
     client: Any
+    grid: Sequence[Case]
+    """Every case, those that an earlier command finished too."""
     _facts: dict[int, dict[str, Any]] = field(default_factory=dict)
     _cores: int | None = None
     """The cores that a run can use. None where others' use of them cannot be told from ours."""
@@ -77,6 +79,7 @@ class Sweep:
                         settings=dict(variant.settings),
                         repeat=len(self.ledger.runs(case, variant)),
                         round=visit.round,
+                        position=[_place(case, self.grid), _place(variant, case.variants)],
                         started=datetime.now(UTC).isoformat(timespec="seconds"),
                     )
                     start = time.perf_counter()
@@ -130,6 +133,10 @@ class Sweep:
         ]
         heading = f"[{number}/{len(cases)}] {case.sweep}: {words.title(case.parameters)}"
         return f"{heading}\n    {'; '.join(outcomes)}"
+
+
+def _place(item: object, items: Sequence[object]) -> int:
+    return next(number for number, each in enumerate(items) if each is item)
 
 
 def _judged(record: Record, measured: dict[str, Any]) -> Record:

@@ -52,9 +52,7 @@ def engine(
 def measure(query: Any, trial: Trial) -> dict[str, Any]:
     """Writes a query's result, and returns its Run as fields of a record."""
     run = query.to_parquet(trial.output)
-    return {name: getattr(run, name) for name in _RUN_FIELDS if hasattr(run, name)} | {
-        "plan": run.plan.to_dict()
-    }
+    return {name: getattr(run, name) for name in _RUN_FIELDS} | {"plan": run.plan.to_dict()}
 
 
 def dd_merge() -> Variant:

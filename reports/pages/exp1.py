@@ -18,7 +18,6 @@ from reports import (
 from reports.cells import Results
 from reports.page import Block, Figure, Finding, Page, Section
 from reports.published import EXPERIMENT_1
-from reports.questions import DD_MERGE
 from reports.records import TOO_LARGE
 
 _INTRODUCTION = (
@@ -37,7 +36,7 @@ def build(results: Results) -> Page:
         best_method(grid),
         findings.winners(questions.forced(ratio), "On the map, the fastest method"),
         findings.regret(timed, "auto", questions.forced(timed)),
-        findings.speed_up(grid, "auto", DD_MERGE, why=False),
+        findings.against_dask(grid),
         phases.prediction(questions.forced(timed), "method"),
         _traffic(grid),
         method_map.workers_finding(workers),
@@ -57,9 +56,9 @@ def build(results: Results) -> Page:
             "Tables of unequal size",
             [
                 method_map.figure(ratio),
-                plots.lines("ratio-time", plots.swept(ratio, only="ratio"), plots.TIME_CAPTION, 4),
+                plots.lines("ratio-time", plots.swept(ratio, only="ratio"), plots.TIME_CAPTION),
                 phases.figure("ratio-phases", ratio, 4),
-                method_map.traffic(ratio, "ratio"),
+                method_map.traffic(ratio.where(coincide=10) or ratio, "ratio"),
                 tables.by_variant(ratio, folded=True),
             ],
         ),
@@ -67,7 +66,7 @@ def build(results: Results) -> Page:
             "More workers",
             [
                 "Each count of workers is a cluster of its own. They share this machine's cores, "
-                f"so only their bytes are compared. {findings.constants(workers)}",
+                "so only their bytes are compared.",
                 method_map.traffic(workers, "workers"),
                 tables.by_variant(workers, "bytes_sent"),
             ],

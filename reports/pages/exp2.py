@@ -20,7 +20,7 @@ from reports import (
 from reports.cells import Results
 from reports.page import Block, Figure, Finding, Page, Section
 from reports.published import EXPERIMENT_2
-from reports.questions import DD_MERGE, order_of, schedulers
+from reports.questions import order_of, schedulers
 
 _INTRODUCTION = (
     "A chain of tables t0, t1, t2 and so on can be joined in many orders, and each order is a "
@@ -36,6 +36,7 @@ _TERMS = [
     terms.FANOUT,
     terms.RATIO,
 ]
+_BEST = "the best built-in scheduler"
 _PAIRS = [("dp", "naive"), ("dp", "greedy"), ("greedy", "naive")]
 _SWEEPS = {
     "study": ("The study's grid", "The chains of a 2013 study on Hadoop."),
@@ -57,7 +58,7 @@ def build(results: Results) -> Page:
         plan_space.finding(grid),
         *map(plan_space.timed_finding, every_tree),
         findings.regret(named, "auto", questions.forced(named)),
-        findings.speed_up(grid, "auto", DD_MERGE, why=False),
+        findings.against_dask(grid),
         phases.prediction(questions.forced(named), "order"),
     ]
     pairs = [*_PAIRS, *((name, rival) for name in own for rival in ("naive", "greedy", "dp"))]
@@ -86,7 +87,7 @@ def own_scheduler(results: Results, name: str) -> Finding | None:
     named = schedulers(results.where(lambda cell: cell.sweep != "trees"))
     rivals = named.among(("naive", "greedy", "dp"))
     found = comparisons.against_leaders(named.where(variant=name), rivals)
-    if not (summary := findings.summary(found, name, "the best built-in scheduler")):
+    if not (summary := findings.summary(found, name, _BEST)):
         return None
     places = {
         space.title: f" In intermediate rows, {space.place(name)}."
@@ -97,7 +98,11 @@ def own_scheduler(results: Results, name: str) -> Finding | None:
         point + places.get(words.title(each.first.parameters), "")
         for point, each in zip(summary.points, found, strict=True)
     ]
-    return replace(summary, points=points)
+    headline, detail = (
+        words.capital(text) if text.startswith(_BEST) else text
+        for text in (summary.headline, summary.detail)
+    )
+    return Finding(headline, detail, points, summary.verdict)
 
 
 def _sweep(name: str, ours: Results) -> Section:
@@ -106,7 +111,10 @@ def _sweep(name: str, ours: Results) -> Section:
     table = tables.by_variant(schedulers(ours) + study.labelled(theirs))
     blocks: list[Block | None] = [
         f"{text} {findings.constants(ours)}",
-        plots.bars(f"{name}-time", ours, "seconds", plots.TIME_CAPTION),
+        *(
+            plots.bars(f"{name}-time" + f"-{n + 1}" * bool(n), part, "seconds", plots.TIME_CAPTION)
+            for n, part in enumerate(ours.split(lambda cell: ours.beside(cell).variants))
+        ),
         _published(name, theirs),
         replace(table, caption="Median time of each scheduler, above the range of its runs")
         if table

@@ -147,6 +147,11 @@ def peaks(results: Results) -> Finding | None:
     )
 
 
+def peak_figure(results: Results) -> Figure | None:
+    metric = "peak_held_bytes"
+    return plots.bars("peaks", results.where(reduce=False), metric, _CAPTIONS[metric])
+
+
 def _range(cell: Cell, metric: str) -> str:
     values = cell.values(metric)
     return words.span(metric, min(values), max(values)) or words.amount(metric, values[0])
