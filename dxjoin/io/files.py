@@ -153,6 +153,12 @@ class Location:
                 files += self._expand(fs, path, own, shared)
         return self.format or _one_format(files), tuple(files)
 
+    def within(self, folder: str) -> Sequence[File]:
+        """The Parquet files of one folder under the table's root."""
+        [(fs, root)] = self.places
+        files = _visible(fs, [{"name": folder, "type": "directory"}], len(_names(root)))
+        return data_files(files, "parquet")
+
     def _shared_folder(self) -> str:
         paths = ("/" + without_query(path).lstrip("/") for _, path in self.places)
         return posixpath.commonpath([posixpath.dirname(path) for path in paths])
@@ -176,12 +182,7 @@ class Location:
     ) -> Sequence[File]:
         named = matches[0]["name"] == path
         depth = len(_names(root or (path if named else listing.before_pattern(fs, path))))
-        listed = at_once(fs, lambda match: listing.visible(fs, match), matches)
-        found = {info["name"]: info for own in listed for info in own}
-        files = [
-            File.of(fs, found[name], tuple(_names(name)[depth:-1]))
-            for name in sorted(found, key=natural)
-        ]
+        files = _visible(fs, matches, depth)
         if named and matches[0]["type"] != "directory":
             if matches[0]["type"] != "file":
                 raise InputError(f"{path} is a pipe or a device. Save its data to a file first.")
@@ -199,6 +200,16 @@ def _matches(fs: AbstractFileSystem, path: str) -> list[listing.Info]:
         if listing.is_pattern(path):
             return listing.glob(fs, path)
         raise listing.missing(fs, path)
+
+
+def _visible(fs: AbstractFileSystem, matches: Sequence[listing.Info], depth: int) -> list[File]:
+    """The files, with their folders below this depth."""
+    listed = at_once(fs, lambda match: listing.visible(fs, match), matches)
+    found = {info["name"]: info for own in listed for info in own}
+    return [
+        File.of(fs, found[name], tuple(_names(name)[depth:-1]))
+        for name in sorted(found, key=natural)
+    ]
 
 
 def _names(path: str) -> list[str]:

@@ -72,7 +72,7 @@ def open_csv(
         for x in [*names, *folders]
     )
     parts = [
-        replace(part, implied={key: pa.array([values[i]]) for key, values in folders.items()})
+        replace(part, implied={key: values.take([i]) for key, values in folders.items()})
         for i, part in enumerate(parts)
     ]
     if seen.text is None:

@@ -91,7 +91,7 @@ def open_json(
         pa.schema(found),
         [file.url for file in files],
         [
-            replace(part, implied={key: values[i : i + 1] for key, values in folders.items()})
+            replace(part, implied={key: values.take([i]) for key, values in folders.items()})
             for i, part in enumerate(parts)
         ],
         [[block.rows for block in own] for own in by_part],

@@ -76,7 +76,7 @@ class Existing:
                     f"with_columns({field.name}='NULL')"
                 )
             own = schema.field(given[field.name]).type
-            if not (types.is_null(field.type) or _holds(field.type, own)):
+            if not (types.is_null(field.type) or holds(field.type, own)):
                 raise self._misfit(
                     f"its column {field.name!r} is {described}, and the result's is "
                     f"{types.describe(own)}. Cast that to {described}"
@@ -135,7 +135,7 @@ def write_fitted(
     return writer(map(widen, rows) if widened else rows, ordered)
 
 
-def _holds(stored: pa.DataType, given: pa.DataType) -> bool:
+def holds(stored: pa.DataType, given: pa.DataType) -> bool:
     """Whether every value of the given type is one of the stored type."""
     union = types.union_type(stored, given)
     return union is not None and types.plain(union) == types.plain(stored)

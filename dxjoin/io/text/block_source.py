@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any, Protocol, TypeVar
 
 import polars as pl
 import pyarrow as pa
 
-from dxjoin.io import hive, partition, spans
+from dxjoin.io import hive, partition, pruning, schemas, spans
 from dxjoin.io.files import File
 from dxjoin.io.source import Selection, Source, Split, TaskMap
 from dxjoin.io.spans import Batch, Span
@@ -121,11 +121,31 @@ class BlockSource:
         heights = (height for own in self.heights for height in own)
         return [Span(unit, 0, height) for unit, height in enumerate(heights)]
 
+    @cached_property
+    def _rows(self) -> int:
+        return sum(map(sum, self.heights))
+
+    @cached_property
+    def _folders(self) -> dict[str, pl.Series]:
+        """Each Hive column, with a value for each block."""
+        return {
+            key: schemas.conform(
+                pa.concat_arrays([part.implied[key] for part, _ in self._units]),
+                self.schema.field(key),
+                "the folder names",
+            )
+            for key in (self._units[0][0].implied if self._units else ())
+        }
+
+    def _wanted(self, selection: Selection) -> list[Span]:
+        passing = pruning.by_constants(selection, self._folders)
+        return list(compress(self._spans, passing)) if passing else self._spans
+
     def current(self) -> Source:
         return self.refresh(self)
 
     def rows(self, selection: Selection | None = None) -> int:
-        return sum(map(sum, self.heights))
+        return sum(span.rows for span in self._wanted(selection)) if selection else self._rows
 
     def blocks(self) -> int:
         return len(self._spans)
@@ -138,10 +158,10 @@ class BlockSource:
         return None
 
     def splits(self, selection: Selection, rows: int) -> Sequence[Split]:
-        return self._splits(spans.pack(self._spans, rows), selection)
+        return self._splits(spans.pack(self._wanted(selection), rows), selection)
 
     def sample(self, selection: Selection, rows: int, seed: int) -> Sequence[Split]:
-        return self._splits(spans.sample(self._spans, rows, seed), selection)
+        return self._splits(spans.sample(self._wanted(selection), rows, seed), selection)
 
     def _splits(self, plans: Sequence[Sequence[Batch]], selection: Selection) -> list[Split]:
         schema = pa.schema(map(self.schema.field, dict.fromkeys(selection.columns.values())))
