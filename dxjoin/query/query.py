@@ -236,9 +236,8 @@ class Query(Runnable):
     @progress_bar()
     def persist(self) -> "Query":
         """Run the query, and return one over its rows. Dask holds them until that is dropped."""
-        return _scan_of(
-            scan(self.to_arrow(), name=self.name or None).relation.plan.source, self.given
-        )
+        source = execution.persist(self.node, self.settings, self.schema, self.name)
+        return _scan_of(source, self.given)
 
     @progress_bar()
     def diagnose(self) -> Diagnosis:

@@ -133,14 +133,13 @@ def _identities(
     fields: Sequence[NestedField], mapped: Sequence[Any], table: str, nested: bool = False
 ) -> tuple[Identity, ...]:
     """`mapped` has the names of the fields in files that were written without ids."""
-    by_id = {entry.field_id: entry for entry in mapped}
+    by_id = {entry.field_id: (tuple(entry.names), entry.fields) for entry in mapped}
     identities = []
     for field in fields:
         if nested and field.initial_default is not None:
             raise unsupported(table, f"a default for the nested field {field.name!r}")
-        entry = by_id.get(field.field_id)
-        children = _identities(_parts(field), entry.fields if entry else (), table, nested=True)
-        names = tuple(entry.names) if entry else ()
+        names, inner = by_id.get(field.field_id, ((), ()))
+        children = _identities(_parts(field), inner, table, nested=True)
         identities.append(Identity(field.name, names, field.field_id, children))
     return tuple(identities)
 
