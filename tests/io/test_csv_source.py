@@ -205,7 +205,7 @@ def test_quoted_line_breaks_in_any_split(put, name):
     assert [run["id0"][1] - run["id0"][0] for run in runs] == [1] * 8
 
 
-def test_a_row_of_totals_is_kept_with_a_warning(tmp_path):
+def test_a_row_of_totals_is_kept_with_a_warning(tmp_path, both_paths):
     (tmp_path / "t.csv").write_text("k,v\n1,2\n2,3\nTotal,5\n")
     with pytest.warns(UserWarning, match="'Total'"):
         assert load(tmp_path / "t.csv")["v"] == [2, 3, 5]

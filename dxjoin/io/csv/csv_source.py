@@ -55,6 +55,9 @@ def open_csv(
     else:
         kept = ParsedBlocks(Options.resolve().scratch_directory)
         seen = _survey(parts, partial(_weigh, typing, names, kept), inferred, run)
+        for part in parts[-1:] if parts[-1].seekable else ():
+            for last in part.read(part.blocks[-1:], names[:1]):
+                _warn_of_totals(part, last.to_series())
     chosen = typing.choose(seen.evidence, partial(_place, parts))
     found = {x: type_of(seen.evidence[x], chosen[x]) for x in inferred}
     found |= {key: values.type for key, values in folders.items()} | dict(overrides)
