@@ -13,6 +13,7 @@ from dxjoin.expr.tree import AggregateCall, Expr, Literal
 
 SPREADS = ("var_samp", "var_pop", "stddev_samp", "stddev_pop")
 QUANTILES = ("quantile_cont", "quantile_disc")
+_HUGEINT = pa.decimal128(types.MAX_DIGITS, 0)
 AGGREGATES = ("count", "sum", "avg", "min", "max", "any", *SPREADS)
 
 
@@ -49,7 +50,7 @@ def quantile(
     if not can_interpolate(arg.type):
         raise _not_a_number("quantile_cont", arg)
     type = value_type(arg)
-    type = DOUBLE if types.is_integer(type) or types.is_null(type) else type
+    type = DOUBLE if types.is_integer(type) or type in (pa.null(), _HUGEINT) else type
     type = TIMESTAMP if types.is_date(type) else type
     return AggregateCall("quantile_cont", arg, type, distinct, fraction)
 

@@ -88,7 +88,10 @@ def call(function: str, *args: Expr) -> Expr:
         return ranked if function in COMPARISONS else Call("of_rank", (ranked,), type)
     if function in ("eq", "ne", "not_distinct"):
         args = _as_written(args[0], args[1]), _as_written(args[1], args[0])
-    if function in COMPARISONS:
+    if function in COMPARISONS and all(types.is_nested(arg.type) for arg in args):
+        if (type := types.union_type(args[0].type, args[1].type)) is not None:
+            args = _coerced(args[0], type), _coerced(args[1], type)
+    elif function in COMPARISONS:
         args = _comparable(args[0], args[1]), _comparable(args[1], args[0])
     elif function in ("add", "sub", "mul", "div", "neg", "abs") and any(
         types.is_temporal(arg.type) for arg in args

@@ -111,7 +111,7 @@ def _quantile(interpolated: bool, use: Use, value: Expr, fraction: Expr) -> Expr
     if not types.is_number(fraction.type) or (share := constant(fraction, "A quantile")) is None:
         raise QueryError("A quantile is a number between 0 and 1, or a list of them.")
     if any(key.descending for key in use.order):
-        share = -float(share)  # Even 0, which keeps its sign.
+        share = -share or 1
     wanted = quantile(
         use.kept(value), float(share), interpolated=interpolated, distinct=use.distinct
     )

@@ -196,14 +196,15 @@ class Binder:
             case exp.Array() if not any(isinstance(x, exp.Query) for x in node.expressions):
                 return call("list_value", *map(self.bind, node.expressions))
             case exp.Struct() | exp.Tuple() | exp.Anonymous() if node.expressions:
-                return self._struct(node.expressions)
+                return self._struct(node.expressions, node.name.lower() == "struct_pack")
         refuse_node(node)
 
-    def _struct(self, items: list[Syntax]) -> Expr:
+    def _struct(self, items: list[Syntax], packed: bool) -> Expr:
         fields = {}
         for number, item in enumerate(items, 1):
             named = isinstance(item, exp.PropertyEQ)
             name = item.this.name if named else f"v{number}"
+            name = item.name if packed and isinstance(item, exp.Column) else name
             if name in fields:
                 raise QueryError(f"A struct has two fields named {name!r}.")
             fields[name] = self.bind(item.expression if named else item)
@@ -218,8 +219,8 @@ class Binder:
             return self._nested(function, right.this, left)
         if function in _OPPOSITES and isinstance(right, exp.All):
             return call("not", self._nested(_OPPOSITES[function], right.this, left))
-        if function == "eq" and isinstance(left, exp.Tuple):
-            return self._rows_equal(left, right)
+        if function in _OPPOSITES and isinstance(left, exp.Tuple):
+            return self._rows(function, left, right)
         return self._binary(function, left, right)
 
     def _binary(self, function: str, left: Syntax, right: Syntax) -> Expr:
@@ -236,11 +237,18 @@ class Binder:
         interval = bind_interval(amount, self.bind)
         return (interval.times(literal(-1)) if function == "sub" else interval).after(value)
 
-    def _rows_equal(self, left: Syntax, right: Syntax) -> Expr:
+    def _rows(self, function: str, left: Syntax, right: Syntax) -> Expr:
         if not isinstance(right, exp.Tuple) or len(left.expressions) != len(right.expressions):
             raise QueryError(f"{written(left)} and {written(right)} differ in length.")
-        pairs = zip(left.expressions, right.expressions, strict=True)
-        return call("and", *(call("eq", self.bind(a), self.bind(b)) for a, b in pairs))
+        sides = (map(self.bind, side.expressions) for side in (left, right))
+        pairs = list(zip(*sides, strict=True))
+        if function in ("eq", "ne"):
+            return call("and" if function == "eq" else "or", *(call(function, *p) for p in pairs))
+        result = call(function, *pairs.pop())
+        for pair in reversed(pairs):
+            decided = call(f"{function[0]}t", *pair)
+            result = call("or", decided, call("and", call("eq", *pair), result))
+        return result
 
     def _test(self, node: Syntax) -> Expr:
         escape = []
@@ -263,7 +271,7 @@ class Binder:
                 result = functions.one_of(self.bind(node.this), self.bind(node.args["field"]))
             case exp.In(this=exp.Tuple()):
                 allow(node, "this", "expressions")
-                result = call("or", *(self._rows_equal(node.this, row) for row in node.expressions))
+                result = call("or", *(self._rows("eq", node.this, row) for row in node.expressions))
             case exp.In():
                 allow(node, "this", "expressions")
                 result = call("in", self.bind(node.this), *map(self.bind, node.expressions))

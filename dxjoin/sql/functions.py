@@ -8,7 +8,7 @@ from functools import partial
 from dxjoin import types
 from dxjoin.errors import QueryError
 from dxjoin.expr import call, cast, literal
-from dxjoin.expr.functions import FUNCTIONS
+from dxjoin.expr.functions import FUNCTIONS, numpy_rules
 from dxjoin.expr.functions.base import DATE, TEXT
 from dxjoin.expr.functions.comparison import COMPARISONS
 from dxjoin.expr.functions.temporal import PART_FUNCTIONS
@@ -25,6 +25,7 @@ _OPERATORS = {
     *("lookup", "rank_of", "of_rank", "struct", "field", "element", "map_value", "sorted_values"),
     *("bitwise_and", "bitwise_or", "bitwise_not", "shift_left", "shift_right", "text_slice"),
     *("is_infinite_moment", "from_epoch_ms", "from_epoch_us", "hex_of_number", "list_length"),
+    *("interpolate", *numpy_rules.FUNCTIONS),
 }
 _NAMES = {name: name for name in FUNCTIONS if name not in _OPERATORS} | {
     "ceiling": "ceil",

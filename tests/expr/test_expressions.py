@@ -11,6 +11,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 import duckdb
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -19,6 +20,8 @@ from oracle import assert_same_rows, duck
 from dxjoin import expr, types
 from dxjoin.errors import EvaluationError, QueryError
 from dxjoin.expr.tree import Column
+from dxjoin.kernels.compute import computed
+from dxjoin.kernels.rows import Rows
 from dxjoin.plan.logical import Union
 from dxjoin.sql.expressions import bind_expression, bind_items
 from dxjoin.sql.relation import Relation
@@ -56,6 +59,13 @@ TABLE = pa.table(
             "2024-06-01T13:00 - 2000-01-01T00:00:10",
             datetime,
         ),
+        "l": [[1, 2, 3], [], None, [None, 5], [7], [3, 1]],
+        "st": [{"a": 1, "B": {"c": "x"}}, None, {"a": None, "B": None}] * 2,
+        "mp": pa.array(
+            [[("k", 1)], None, [("j", 2), ("k", 3)]] * 2, pa.map_(pa.string(), pa.int8())
+        ),
+        "di": pa.array([2**31 - 1, 1 - 2**31, 0, None, 18_000, -1], pa.date32()),
+        "ti": pa.array([2**63 - 1, 1 - 2**63, 0, None, 10**15, 1 - 2**63], pa.timestamp("us")),
     }
 )
 
@@ -69,6 +79,7 @@ coalesce(m, 1); coalesce(t, 1); ifnull(i, b); nullif(i, 2); if(o, 1, 2.5); i is 
 not o; i in (2, 3); i not in (2, null); i between 0 and 3; s like 'a%'; s not like '%c'; o and i > 2
 s ilike 'A%'; i <> 2; i is distinct from t; UPPER(s); substring(s from 2 for 3); trim(s); s || i
 year(d); left(s, 2); case when o then m else 0 end; m::int; try_cast(s as int); true; 3000000000
+st.a; st.b.c; st['a']; l[1]; len(l); i & 6; i | t; b >> 2; md5(s)
 """
 
 # Each gives DuckDB's values and type.
@@ -130,6 +141,39 @@ d + interval '1' day * 2
 i = 2 is null; i < 3 is not true; not i = 2; not i is null; 'a' || s = 'aabc'; s || 'x' like '%cx'
 -2 ^ 2; 2 ^ 3 ^ 2; 7 // 2 * 2; 1 + 7 % 4 * 2; i + 1 in (3); i is distinct from t + 1; date(ts)
 i < 3 is distinct from true; i between 1 and 2 and o; i + 1 is null; 1 + 2 || 'a'
+xor(i, t); ~i; ~u; abs(i) << 3; b >> t; bit_count(t); 1 << 4 | 1; u & 3; @i; sha256(s); sha1(s)
+hex(s); hex(b); unhex(hex(s)); to_base64(p::blob); from_base64('YQ=='); ascii(s); unicode(s)
+chr(65 + abs(t)); s ~ 'a.c'; s similar to 'a.*'; s !~ 'b'; s ^@ 'a'; typeof(m)
+octet_length(p::blob)
+l[-1]; l[0]; l[i]; l[9]; l[2:3]; l[:2]; l[2:]; l[-2:-1]; l[i:t]; s[2]; s[2:3]; s[-2:]; s[i:t]
+len(s)
+list_extract(l, 2); array_length(l); list_contains(l, 3); list_contains(l, i); 3 in l; i in [2, 3]
+[i, t, 1]; [1, 2][i]; [s, null]; {'x': i, 'y': s}; {'x': i}.x; struct_pack(q := m, i).q; (st).b
+struct_extract(st, 'B'); st.B['c'] || 'y'; mp['k']; mp[s]; list_sort(l); l::text[]
+string_split(s, 'b'); string_split(s, ''); str_split(p, '%')[1]; array_to_string(l, '-'); l = [7]
+[[i], [t, 1]]; [st, st][2].a; [d, ts]; case when o then l else [1] end; coalesce(l, []); l::double[]
+time_bucket(interval 15 minute, ts); time_bucket(interval 1 week, d)
+time_bucket(interval 5 month, ts)
+time_bucket(interval '2 days', ts, timestamp '2001-01-01 03:00'); time_bucket(interval 1 year, d)
+time_bucket(interval 1 day, ts, interval 2 hour)
+time_bucket(interval 2 month, d, date '2001-02-01')
+epoch_ms(ts); epoch_us(d); epoch_ns(ts); epoch_ms(b); make_timestamp(b); century(d); yearweek(d)
+make_timestamp(2020, 2, 29, abs(t), 5, 1.25); try_strptime(v, '%d'); (ts - d)::text; (d - ts)::text
+epoch(to_timestamp(f)); epoch(to_timestamp(i)); epoch(ts at time zone 'Asia/Kolkata')
+to_timestamp(b // 1000) at time zone 'America/New_York'; timezone('europe/paris', to_timestamp(i))
+epoch(timestamp '2021-03-14 02:30' at time zone 'America/New_York'); epoch((ts - d) / 2)
+epoch(timestamp '2021-11-07 01:30' at time zone 'America/New_York'); epoch(-(ts - d))
+epoch(ts at time zone (case when o then 'Asia/Tokyo' when not o then 'UTC' end))
+di::text; ti::text; di::timestamp::text; ti::date::text; year(di); epoch(ti); hour(ti); isinf(di)
+isfinite(ti); (di + 1)::text; (ti - interval 1 day)::text; (di + interval 1 month)::text; di = ti
+date_trunc('month', ti)::text; strftime(di, '%Y'); dayname(di); last_day(di); di < ti; di > d
+date_diff('day', di, d); di = 'infinity'; ti > '-infinity'; di < 'infinity'::date
+try_cast(ti as time)
+time_bucket(interval 1 day, ti)::text; greatest(di, ts)::text; di || ''
+'-infinity'::timestamp::text
+md5(s)::uuid::text; try_cast(s as uuid)::text; md5(p)::uuid > '80000000-0000-0000-0000-000000000000'
+(i, t) < (3, 0); (i, t) >= (2, 7); (i, t) <> (2, 7); strptime('2020-03', '%Y-%m')
+epoch_ms(ts + interval 600 microsecond); string_split(s, ',')
 coalesce(t, i, s::int); case when s = '12' then s::int end
 """
 
@@ -143,16 +187,19 @@ class Partition:
         columns = tuple(Column.new(field.name, field.type) for field in table.schema)
         self.relation = Relation.of(Union((), columns))
         self.frame = pl.DataFrame({c.id: types.to_series(table[c.name], c.type) for c in columns})
+        # Each row is reached twice, through its number, as after a join.
+        numbers = np.arange(self.frame.height, dtype=np.uint32)
+        self.rows = Rows.of(self.frame).take(np.tile(numbers, 2))
 
     def bind(self, text):
         return bind_expression(text, self.relation)
 
     def array(self, text):
         value = self.bind(text)
-        series = expr.evaluate({"x": value}, self.frame)["x"]
+        series = computed(self.rows, {"x": value}).column("x")
         assert series.dtype == types.storage(value.type)
         assert expr.evaluate({"x": value}, self.frame.clear())["x"].dtype == series.dtype
-        return types.from_series(series, value.type)
+        return types.from_series(series.head(self.frame.height), value.type)
 
     def values(self, text):
         return self.array(text).to_pylist()
@@ -166,10 +213,12 @@ def one_row(**columns):
 
 
 @pytest.mark.parametrize("text", cases(NAMED) + cases(TYPED))
-def test_values_and_type_are_duckdbs(text):
+def test_values_and_type_are_duckdbs(text, request):
     expected = duck(f"select {text} from data", data=TABLE)
     actual = ROWS.array(text)
     assert_same_rows(pa.table({"x": actual}), expected, ordered=True)
+    request.getfixturevalue("large_paths")
+    assert_same_rows(pa.table({"x": ROWS.array(text)}), expected, ordered=True)
     assert types.describe(actual.type) == types.describe(expected.schema.types[0])
     if text in cases(NAMED):
         assert [name for name, _ in bind_items(text, ROWS.relation)] == expected.column_names
@@ -183,6 +232,8 @@ def test_values_and_type_are_duckdbs(text):
     b // i; b % i; m % 0; m * m * m * m; w * w; abs(-128::tinyint * 1); b::int; n::bigint; s::int
     m::decimal(3, 2); s::date; round(127::tinyint, -1); make_date(2020, 13, i); strptime(s, '%Y')
     (-2147483647 - 1) // -1; case when i = 0 then b // i end; (n * 1e200)::float
+    1 << 40; i << 1; chr(-1); s::uuid; st.z; i.a; l['a']; ts at time zone 'Mars'; [s]::int[]
+    time_bucket(interval 0 day, d); to_timestamp(n); unhex(s)
     floor('2.5'); make_date(b, 1, 1); make_date(2020, 257, 1); regexp_extract(s, 'a', -1)
     """),
 )

@@ -155,11 +155,8 @@ def _a_text_list(arg: Expr) -> pa.DataType | None:
 
 
 def _joined(items: pl.Expr, separator: pl.Expr) -> pl.Expr:
-    return items.list.join(separator, ignore_nulls=True)
-
-
-def _split(text: pl.Expr, separator: pl.Expr) -> pl.Expr:
-    return pl.when(text == "").then(pl.lit([""])).otherwise(text.str.split(separator))
+    joined = items.list.join(separator, ignore_nulls=True)
+    return pl.when((items.list.len() == 0) | (items.list.drop_nulls().list.len() > 0)).then(joined)
 
 
 FUNCTIONS = {
@@ -177,5 +174,7 @@ FUNCTIONS = {
     "list_sort": simple(takes(a_list), lambda items: items.list.sort(nulls_last=True)),
     "sorted_values": on_values(_sorted_values_rule, _sorted_values),
     "array_to_string": simple(takes(_a_text_list, a_text, gives=TEXT), _joined),
-    "string_split": simple(takes(a_text, a_text, gives=pa.large_list(TEXT)), _split),
+    "string_split": simple(
+        takes(a_text, a_text, gives=pa.large_list(TEXT)), lambda text, by: text.str.split(by)
+    ),
 }

@@ -83,12 +83,29 @@ def _build(call: Call, value: pl.Expr, digits: pl.Expr | None = None) -> pl.Expr
     return result.reinterpret(dtype=stored) if types.is_decimal(call.type) else result.cast(stored)
 
 
+def _interpolate(call: Call, low: pl.Expr, high: pl.Expr, share: pl.Expr) -> pl.Expr:
+    """That share of the way from low to high. A decimal is cut, and a time is rounded."""
+    stored = types.storage(call.type)
+    if types.is_float(call.type):
+        between = low.cast(pl.Float64) * (1 - share) + high.cast(pl.Float64) * share
+        return pl.when(low == high).then(low).otherwise(between.cast(stored))
+    low, high = (end.to_physical().cast(pl.Int128) for end in (low, high))
+    step = (high.cast(pl.Float64) - low.cast(pl.Float64)) * share
+    if types.is_decimal(call.type):
+        whole = pl.when(low.cast(pl.Float64) + step < 0).then(step.ceil()).otherwise(step.floor())
+        return (low + whole.cast(pl.Int128)).reinterpret(dtype=stored)
+    tick = 1000 if types.is_time(call.type) else 1  # Microseconds, in its storage.
+    step = ((high - low).cast(pl.Float64) * share / tick).round(0, mode="half_away_from_zero")
+    return (low + step.cast(pl.Int128) * tick).cast(pl.Int64).cast(stored)
+
+
 def _can_carry(call: Call) -> bool:
     return not types.is_float(call.type) and _places(call.args) < 0
 
 
 FUNCTIONS = {
     "round": Function(_rule, _build, _can_carry),
+    "interpolate": Function(lambda args: ([arg.type for arg in args], args[0].type), _interpolate),
     "trunc": Function(_rule, _build),
     "floor": Function(_whole_rule, _build),
     "ceil": Function(_whole_rule, _build),

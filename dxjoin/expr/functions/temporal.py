@@ -100,6 +100,7 @@ _SPECIFIERS = {
     "%f": "%6f",
     "%g": "%3f",
 }
+_DEFAULTS = {"YyG": "1900", "mbBjUVW": "01", "djUVW": "01", "HI": "00", "M": "00"}
 
 
 def unit_named(name: object, known: Sequence[str] = _UNITS) -> str:
@@ -204,7 +205,14 @@ def _format_rule(rule: Rule) -> Rule:
 
 
 def _parse(call: Call, text: pl.Expr, _: pl.Expr) -> pl.Expr:
-    return text.str.to_datetime(_format(call.args[1]), time_unit="us")
+    """What the format leaves out is as in 1900-01-01 00:00."""
+    format = _format(call.args[1])
+    given = set(re.findall("%-?(.)", format))
+    for letters, default in _DEFAULTS.items():
+        if given.isdisjoint(letters):
+            format, text = f"{format}|%{letters[0]}", text + f"|{default}"
+    strict = call.function == "strptime"
+    return text.str.to_datetime(format, time_unit="us", strict=strict)
 
 
 def _difference_rule(args: Sequence[Expr]) -> Signature | None:
@@ -241,10 +249,6 @@ def _subtraction_rule(args: Sequence[Expr]) -> Signature | None:
     return _shift_rule(args) or _difference_rule(args)
 
 
-def _try_parse(call: Call, text: pl.Expr, _: pl.Expr) -> pl.Expr:
-    return text.str.to_datetime(_format(call.args[1]), time_unit="us", strict=False)
-
-
 def _divided(call: Call, interval: pl.Expr, divisor: pl.Expr) -> pl.Expr:
     ticks = quotient(interval.to_physical().cast(pl.Float64), pl.when(divisor != 0).then(divisor))
     return ticks.round(0).cast(pl.Int64).cast(types.storage(call.type))
@@ -272,7 +276,7 @@ FUNCTIONS = {
         keeps=True,
     ),
     "strptime": Function(_PARSE, _parse, always),
-    "try_strptime": Function(_PARSE, _try_parse),
+    "try_strptime": Function(_PARSE, _parse),
     "dayname": calendar(simple(takes(a_moment, gives=TEXT), lambda x: x.dt.to_string("%A"))),
     "monthname": calendar(simple(takes(a_moment, gives=TEXT), lambda x: x.dt.to_string("%B"))),
     "last_day": calendar(simple(takes(a_moment, gives=DATE), lambda x: x.dt.month_end())),

@@ -25,6 +25,7 @@ from dxjoin.expr.functions.base import (
     takes,
 )
 from dxjoin.expr.functions.calendar import calendar
+from dxjoin.expr.functions.rounding import drop_digits
 from dxjoin.expr.functions.temporal import a_moment, a_timestamp
 from dxjoin.expr.tree import Call, Expr, Literal
 
@@ -133,7 +134,8 @@ def _ticks(unit: str) -> Function:
     def build(call: Call, moment: pl.Expr) -> pl.Expr:
         ticks = moment.to_physical().cast(pl.Int128)
         given = types.plain(call.args[0].type).unit
-        return (ticks * _NANOSECONDS[given]).truncdiv(_NANOSECONDS[unit]).cast(pl.Int64)
+        spare = len(str(_NANOSECONDS[unit])) - 1
+        return drop_digits("round", ticks * _NANOSECONDS[given], spare).cast(pl.Int64)
 
     def a_fine_timestamp(arg: Expr) -> pa.DataType | None:
         return arg.type if types.is_timestamp(arg.type) else a_timestamp(arg)

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from functools import reduce
 
-from dxjoin.expr import call, cast, literal, show
+from dxjoin.expr import aggregate, call, cast, literal, show
 from dxjoin.expr.aggregates import SPREADS, decomposed
 from dxjoin.expr.functions.base import DOUBLE
 from dxjoin.expr.tree import AggregateCall, Column, Expr
 from dxjoin.plan.derive import column_for, extended, shared
 from dxjoin.plan.logical import Aggregate, Join, Key, Node, Project
 from dxjoin.plan.traverse import fresh, transform
+from dxjoin.planner.rewrites.order_statistics import ORDER_STATISTICS, OrderStatistics
 
 Calls = dict[AggregateCall, Column]
 
@@ -40,10 +41,10 @@ def _split(node: Aggregate) -> Node:
 
 
 def _aggregated(child: Node, keys: tuple[Column, ...], calls: Calls) -> Node:
-    """Each DISTINCT argument needs a pass of its own. The passes are joined on the keys."""
+    """Each argument of DISTINCT or of a quantile needs a pass. They are joined on the keys."""
     passes: dict[Expr | None, Calls] = {}
     for one, column in calls.items():
-        passes.setdefault(one.arg if one.distinct else None, {})[one] = column
+        passes.setdefault(_by_value(one), {})[one] = column
     # Plain aggregates ride along with another pass, unless their parts cannot be merged there.
     if len(passes) > 1 and all(one.function not in ("m2", "list") for one in passes.get(None, ())):
         plain = passes.pop(None, {})
@@ -65,30 +66,42 @@ def _aggregated(child: Node, keys: tuple[Column, ...], calls: Calls) -> Node:
     return reduce(join, others, _pass(child, keys, first))
 
 
+def _by_value(one: AggregateCall) -> Expr | None:
+    """The argument, if the call needs a row for each of its distinct values."""
+    return one.arg if one.distinct or one.function in ORDER_STATISTICS else None
+
+
 def _pass(child: Node, keys: tuple[Column, ...], calls: Calls) -> Node:
-    """Group by the keys and the DISTINCT argument first, which spreads a hot key over all tasks."""
-    argument = next((one.arg for one in calls if one.distinct), None)
+    """Group by the keys and that argument first, which spreads a hot key over all tasks."""
+    argument = next(filter(None, map(_by_value, calls)), None)
     if not isinstance(argument, Column):
         return Aggregate(child, keys, tuple((column, one) for one, column in calls.items()))
-    real = column_for(cast(argument, DOUBLE)) if any(c.function == "m2" for c in calls) else None
-    partials, finals = [], []
+    statistics = OrderStatistics(keys, argument)
+    partials: dict[Column, AggregateCall] = {}
+    finals: Calls = {}
+
+    def final(one: AggregateCall) -> Column:
+        return finals.setdefault(one, Column.new(show(one), one.type))
+
     results: list[tuple[Column, Expr]] = [(key, key) for key in keys]
     for one, column in calls.items():
-        final = replace(one, arg=real if one.function == "m2" else argument, distinct=False)
-        if not one.distinct:
-            partial = Column.new(column.name, one.type)
-            partials.append((partial, one))
-            merge = "sum" if one.function == "count" else one.function
-            final = AggregateCall(merge, partial, one.type)
-        if one.function == "count" and not one.distinct and not keys:
-            total = Column.new(column.name, one.type)
-            finals.append((total, final))
-            results.append((column, call("coalesce", total, literal(0))))
+        if one.function in ORDER_STATISTICS:
+            partials[statistics.count] = aggregate("count", argument)
+            result = statistics.result(one, final)
+        elif one.distinct:
+            real = cast(argument, DOUBLE) if one.function == "m2" else argument
+            result = final(replace(one, arg=real, distinct=False))
         else:
-            finals.append((column, final))
-            results.append((column, column))
-    plan: Node = Aggregate(child, tuple(dict.fromkeys((*keys, argument))), tuple(partials))
-    if real is not None:
-        plan = extended(plan, [(real, cast(argument, DOUBLE))])
-    plan = Aggregate(plan, keys, tuple(finals))
-    return plan if all(column == value for column, value in results) else Project(plan, (*results,))
+            partial = Column.new(column.name, one.type)
+            partials[partial] = one
+            merge = "sum" if one.function == "count" else one.function
+            result = final(AggregateCall(merge, partial, one.type))
+            if one.function == "count" and not keys:
+                result = call("coalesce", result, literal(0))
+        results.append((column, result))
+    by_value = tuple(dict.fromkeys((*keys, argument)))
+    plan = statistics.ranked(Aggregate(child, by_value, tuple(partials.items())))
+    arguments = {one.arg: column_for(one.arg) for one in finals if one.arg}
+    plan = extended(plan, ((column, arg) for arg, column in arguments.items()))
+    merged = ((c, replace(one, arg=one.arg and arguments[one.arg])) for one, c in finals.items())
+    return Project(Aggregate(plan, keys, tuple(merged)), tuple(results))
