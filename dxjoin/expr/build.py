@@ -108,8 +108,10 @@ def struct(fields: Mapping[str, Expr]) -> Expr:
 
 
 def sort_key(value: Expr) -> Expr:
-    """What to sort by, to have the value in order: itself, unless it is an ordered category."""
-    return _rank(value, value.type) if types.is_ordered(value.type) else value
+    """What to sort by, to have the value in order: itself, unless it is ordered or nested."""
+    if not (types.is_ordered(value.type) or types.is_nested(value.type)):
+        return value
+    return Call("rank_of", (value,), types.sortable_type(value.type))
 
 
 def _common_order(args: Sequence[Expr]) -> pa.DataType | None:
@@ -120,7 +122,7 @@ def _common_order(args: Sequence[Expr]) -> pa.DataType | None:
 
 def _rank(value: Expr, type: pa.DataType) -> Expr:
     if not isinstance(value, Literal):
-        return Call("rank_of", (value,), pa.int32())
+        return sort_key(value)
     names = type.categories.to_pylist()
     if (own := _comparable(value, Column("", type, ""))) and own.value in names:
         return Literal(names.index(own.value), pa.int32())

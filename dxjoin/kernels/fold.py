@@ -154,8 +154,8 @@ class Folder:
 
 def _sort_keys(series: pl.Series, type: pa.DataType) -> Iterator[pl.Series]:
     """Flat columns that sort as the values do."""
-    if types.is_ordered(type):
-        yield series.to_frame().select(type.ranks(pl.first())).to_series()
+    if types.is_ordered(type) or types.is_list(type):
+        yield series.to_frame().select(types.sortable(pl.first(), type)).to_series()
     elif types.is_struct(type):
         for field, own in zip(series.struct.unnest(), types.decoded(type), strict=True):
             if field.has_nulls():

@@ -103,9 +103,13 @@ _MACROS: dict[str, tuple[int | None, Callable[..., Expr]]] = {
 }
 
 
+def scalar_names() -> list[str]:
+    return list(_NAMES | _MACROS)
+
+
 def check_known(name: str) -> None:
     if name not in _NAMES and name not in _MACROS and name not in AGGREGATE_NAMES:
-        nearest = difflib.get_close_matches(name, [*_NAMES, *_MACROS, *AGGREGATE_NAMES], 1, 0.8)
+        nearest = difflib.get_close_matches(name, [*scalar_names(), *AGGREGATE_NAMES], 1, 0.8)
         hint = f"Did you mean {nearest[0]!r}?" if nearest else "See docs/sql.md for what is."
         raise QueryError(f"The function {name} is not supported. {hint}")
 

@@ -31,6 +31,7 @@ from dxjoin.types.kinds import (
     is_uuid,
     is_zoned,
 )
+from dxjoin.types.sorting import sortable, sortable_type
 from dxjoin.types.storing import from_series, plain, storage, to_series
 from dxjoin.types.uuids import parse_uuid, uuid_text
 
@@ -74,6 +75,8 @@ __all__ = [
     "parse_uuid",
     "plain",
     "same_key",
+    "sortable",
+    "sortable_type",
     "storage",
     "to_series",
     "union_type",

@@ -103,7 +103,7 @@ FUNCTIONS = {
     **dict.fromkeys(("lt", "le", "gt", "ge"), Function(_order_rule, _compare)),
     "not_distinct": Function(_rule, _compare, strict=False),
     "in": Function(_rule, _in),
-    # `expr.build` makes these two for an ordered type, which it has checked.
-    "rank_of": Function(lambda args: None, lambda call, value: call.args[0].type.ranks(value)),
+    # `expr.build` makes these two, for types that do not sort as they are stored.
+    "rank_of": Function(lambda args: None, lambda call, x: types.sortable(x, call.args[0].type)),
     "of_rank": Function(lambda args: None, lambda call, rank: call.type.at(rank)),
 }
