@@ -112,6 +112,14 @@ def _integer_bound(a: Expr, b: Expr, function: str, shift: int) -> Expr | None:
     return call("le" if upper else "ge", a, b)
 
 
+def unclamped(value: Expr) -> Expr:
+    """For people to read: a solved bound without its guard against overflow."""
+    match value:
+        case Call("add", (Call("case", (_, Literal(), b)), Literal() as amount)):
+            return Call("add", (b, amount), value.type)
+    return value
+
+
 def _finite(width: Expr) -> bool:
     number = isinstance(width, Literal) and types.is_number(width.type) and width.value is not None
     return number and isinstance(width, Literal) and math.isfinite(width.value)

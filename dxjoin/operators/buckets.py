@@ -61,7 +61,7 @@ def join_parts(
     if larger and not joining.spec.nearest:
         joining, build, probe = joining.swapped(), probe, build
     spec = joining.spec
-    indexed, whole = (Stored(side.id, None, Portion(buckets)) for side in (build, probe))
+    indexed, whole = joining.indexed(build.id, buckets), Stored(probe.id, None, Portion(buckets))
     shares = min(shares, int(probe.bucket_rows[window].sum()))
     if shares < 2 or not (spec.pairs or spec.probe.alone):
         return [JoinBuckets(joining, indexed, whole)]

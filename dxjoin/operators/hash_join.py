@@ -67,6 +67,10 @@ class Joining:
     def reads(self, needed: Names) -> Names:
         return frozenset(self.narrowed(needed).spec.probe.dtypes)
 
+    def indexed(self, dataset: str, buckets: tuple[int, int]) -> Stored:
+        """Some buckets of the build side. In an as-of join, their rows' order decides ties."""
+        return Stored(dataset, None, Portion(buckets, in_order=self.spec.nearest is not None))
+
     def gathered(self, batches: Batches, task: Task) -> Batches:
         """Long batches, for a join that goes through its whole build side for each."""
         spec = self.spec
@@ -194,7 +198,7 @@ class ProbeBuckets:
 
     def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
         joining = self.joining.narrowed(needed)
-        build = Stored(self.dataset, None, Portion(self.ranges[task.index]))
+        build = joining.indexed(self.dataset, self.ranges[task.index])
         frames = build.frames(task, list(joining.spec.build.dtypes))
         return joining.run(frames, lambda: batches, task, float("inf"))
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from dxjoin.expr import show
-from dxjoin.expr.tree import AggregateCall, Column
+from dxjoin.expr.bands import unclamped
+from dxjoin.expr.tree import AggregateCall, Column, Expr
 from dxjoin.plan import logical
 from dxjoin.plan.described import Plan
 from dxjoin.plan.join_notes import dividing, matching, unmatched
@@ -121,7 +122,7 @@ class Explainer:
             case logical.Filter():
                 detail = show(own.predicate)
             case logical.Project():
-                made = [f"{c.name} = {show(e)}" for c, e in own.exprs if not isinstance(e, Column)]
+                made = [_defined(c, e) for c, e in own.exprs if not isinstance(e, Column)]
                 if not made:
                     return children[0]
                 detail = ", ".join(made)
@@ -147,6 +148,11 @@ class Explainer:
                 children = children[:1]
         op = type(own).__name__.lower()
         return Plan(op, detail, round(node.rows), rows, children, facts, tuple(notes))
+
+
+def _defined(column: Column, value: Expr) -> str:
+    text = show(unclamped(value))
+    return text if text == column.name else f"{column.name} = {text}"
 
 
 def _order(keys: tuple[logical.SortKey, ...]) -> str:

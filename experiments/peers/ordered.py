@@ -18,8 +18,10 @@ _FOLD = 2**44
 
 
 def _keys(rng: np.random.Generator, rows: int, count: int) -> np.ndarray:
+    """The same keys are popular in every table."""
     weights = np.arange(1, count + 1) ** -_ZIPF
-    return rng.permutation(count)[rng.choice(count, rows, p=weights / weights.sum())]
+    ranks = rng.choice(count, rows, p=weights / weights.sum())
+    return np.random.default_rng(0).permutation(count)[ranks]
 
 
 def _moments(rng: np.random.Generator, rows: int) -> pl.Series:

@@ -95,7 +95,7 @@ class _Cutter:
         ends = self._keep("ends", self._by_range("right", build, ranges).then(step))
         joining = Joining.of(join, "right")
         for number, (first, last) in enumerate(ranges):
-            own = Stored(build.id, None, Portion((first, last)))
+            own = joining.indexed(build.id, (first, last))
             if last == first + 1 and first % 2:  # All are tied, so only their ends can be chosen.
                 own = Stored(ends.id, [number])
             others = Stored(ends.id, [piece for piece in range(len(ranges)) if piece != number])
@@ -192,12 +192,18 @@ class _Cutter:
         pieces = range(len(dataset.piece_rows))
         size = math.ceil(len(pieces) / self._tasks)
         parts = [
-            Stored(dataset.id, pieces[n : n + size], Portion(self._buckets)) for n in pieces[::size]
+            Stored(dataset.id, pieces[n : n + size], self._portion(self._buckets))
+            for n in pieces[::size]
         ]
         return self._over(side, dataset, parts)
 
     def _by_range(self, side: Side, dataset: Dataset, ranges: Ranges) -> Stream:
-        return self._over(side, dataset, [Stored(dataset.id, None, Portion(own)) for own in ranges])
+        return self._over(
+            side, dataset, [Stored(dataset.id, None, self._portion(own)) for own in ranges]
+        )
+
+    def _portion(self, buckets: tuple[int, int]) -> Portion:
+        return Portion(buckets, in_order=self._join.nearest is not None)
 
     def _over(self, side: Side, dataset: Dataset, parts: list[Stored]) -> Stream:
         names = ids_of(self._join.input(side).columns)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from dxjoin import types
 from dxjoin.expr import can_fail
-from dxjoin.expr.bands import as_bounds
+from dxjoin.expr.bands import as_bounds, unclamped
 from dxjoin.expr.inequalities import MIRRORED
 from dxjoin.expr.tree import Call, Column, Expr, columns_of, conjunction, conjuncts, substitute
 from dxjoin.plan.building import is_equality, reads_only, select, where
@@ -90,7 +90,8 @@ def _with_operands(join: Join, parts: list[Expr]) -> tuple[Join, list[Expr]]:
             between = None not in (first, second) and first != second
             if between and (product or all(map(_can_only_overflow, part.args))):
                 args = (
-                    operands.setdefault(arg, column_for(arg)) for arg in map(_unwidened, part.args)
+                    operands.setdefault(arg, column_for(unclamped(arg)))
+                    for arg in map(_unwidened, part.args)
                 )
                 part = replace(part, args=tuple(args))
         result.append(part)
