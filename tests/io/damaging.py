@@ -8,6 +8,7 @@ cannot be touched, so that an overrun kills it. It exits with 1 if any outcome i
 
 import ctypes
 import datetime as dt
+import faulthandler
 import io
 import mmap
 import subprocess
@@ -80,6 +81,7 @@ def originals(folder):
         found.append((data, end, pq.read_table(path), checksums))
 
     pages = {"row_group_size": 800, "max_rows_per_page": 200, "write_page_index": True}
+    pages["data_page_version"] = "1.0"
     for checksums in (True, False):
         for own, settings in [
             (table, {"compression": "snappy"}),
@@ -88,7 +90,7 @@ def originals(folder):
             (table, {"compression": "none", "data_page_version": "2.0", "use_dictionary": False}),
             (nested, {"compression": "gzip"}),
         ]:
-            pq.write_table(own, path, write_page_checksum=checksums, **pages, **settings)
+            pq.write_table(own, path, write_page_checksum=checksums, **pages | settings)
             keep(checksums)
     pl.DataFrame(table).write_parquet(path, compression="snappy")
     keep(False)
@@ -217,6 +219,7 @@ def main(arguments):
             guard_buffers()
             print("ready", flush=True)
             for seed in arguments[1:]:
+                faulthandler.dump_traceback_later(120, exit=True)  # To hang is to die.
                 print(outcome(int(seed), folder), flush=True)
                 (Path(folder) / f"{seed}.parquet").unlink()
         return 0

@@ -61,6 +61,7 @@ def table():
 
 def by_pyarrow(**settings):
     defaults = {"row_group_size": 4000, "data_page_size": 2000, "store_decimal_as_integer": True}
+    defaults["data_page_version"] = "1.0"
     return lambda table, path: pq.write_table(table, path, **defaults | settings)
 
 
@@ -76,7 +77,7 @@ WRITERS = [
     by_pyarrow(),
     by_pyarrow(use_dictionary=False, compression="none"),
     by_pyarrow(data_page_version="2.0", compression="zstd", write_page_checksum=True),
-    by_pyarrow(data_page_version="2.0"),
+    by_pyarrow(data_page_version="2.0", store_decimal_as_integer=False),
     by_pyarrow(dictionary_pagesize_limit=3000, compression="gzip", write_statistics=False),
     lambda table, path: pl.DataFrame(table).write_parquet(path, compression="snappy"),
     by_duckdb,

@@ -128,7 +128,7 @@ def test_zeros_among_dictionary_indices(path, where):
 
 @paths
 def test_a_negative_count_in_a_page_header(path):
-    pq.write_table(pa.table({"x": range(10)}), path, compression="none", use_dictionary=False)
+    pq.write_table(pa.table({"x": range(10)}), path, use_dictionary=False, data_page_version="1.0")
     path.write_bytes(path.read_bytes().replace(b"\x2c\x15\x14", b"\x2c\x15\x13", 1))
     with pytest.raises(InputError, match=r"'x' of .*t\.parquet"):
         load(path)

@@ -1,7 +1,6 @@
 """Checks a column's wanted pages against their checksums, and decompresses them into one buffer."""
 
 import zlib
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,6 @@ from dxjoin.io.parquet.pages.table import (
     CHECKSUM,
     COMPRESSED,
     FLAGS_SIZE,
-    INDEXED,
-    KIND,
     PLACE,
     SIZE,
     STORED_SIZE,
@@ -23,9 +20,7 @@ from dxjoin.io.parquet.pages.table import (
 from dxjoin.io.parquet.structures import SNAPPY, ZSTD
 from dxjoin.io.parquet.walker import Damaged
 from dxjoin.kernels.compiled import kernel, reads
-from dxjoin.kernels.memory import SLACK, buffer, move
-
-_UNREADABLE = "a page cannot be decompressed"
+from dxjoin.kernels.memory import buffer, empty, move
 
 
 def verify(pages: np.ndarray, raw: np.ndarray) -> None:
@@ -36,50 +31,36 @@ def verify(pages: np.ndarray, raw: np.ndarray) -> None:
             raise Damaged("a page does not match its checksum, so the file is damaged")
 
 
-def inflate(pages: np.ndarray, raw: np.ndarray, codec: int, size: int) -> np.ndarray:
+def inflate(pages: np.ndarray, codec: int, size: int) -> np.ndarray:
     """A buffer of `size` bytes, in which each page is at the offset PLACE."""
-    compressed = pages[:, COMPRESSED] > 0
-    if codec == ZSTD and (compressed | (pages[:, SIZE] == 0)).all():
-        return _as_one_stream(pages[compressed], size)
-    data, pages = buffer(size), pages.copy()
-    pages[:, PLACE] += data.ctypes.data
+    data, blocks, compressed = buffer(size), pages[:, :4].copy(), pages[:, COMPRESSED] > 0
+    blocks[:, PLACE] += data.ctypes.data
     if not compressed.all():
-        _copy(pages[~compressed, :4].ravel())
-        pages = pages[compressed]
-    if codec == SNAPPY:
-        if not snappy.inflate(pages[:, :4]):
-            raise Damaged(_UNREADABLE)
-        return data
-    for at, stored, to, full in pages[:, :4].tolist():
-        start, to = at - raw.ctypes.data, to - data.ctypes.data
-        source = pa.py_buffer(raw[start : start + stored])
-        # As a stream, since `pa.decompress` does not say if gzip gave too few bytes.
-        stream = pa.CompressedInputStream(source, "zstd" if codec == ZSTD else "gzip")
-        if stream.readinto(data[to : to + full]) != full or stream.read(1):
-            raise Damaged(_UNREADABLE)
+        _copy(blocks[~compressed].ravel())
+        blocks = blocks[compressed]
+    if len(blocks) and not (snappy.inflate(blocks) if codec == SNAPPY else _joined(blocks, codec)):
+        raise Damaged("a page cannot be decompressed")
     return data
 
 
-def _as_one_stream(pages: np.ndarray, size: int) -> np.ndarray:
-    """Zstandard's frames can be joined, so however small the pages are, they take one call."""
-    spare, slack = _zeros(size - int(pages[:, SIZE].sum())), _zeros(SLACK)
-    indexed = pages[:, KIND] == INDEXED
-    blocks = np.concatenate([pages[~indexed, :4], spare[1], pages[indexed, :4], slack[1]])
-    ends = blocks[:, STORED_SIZE].cumsum()
-    joined = buffer(int(ends[-1]))
-    blocks[:, PLACE] = joined.ctypes.data + ends - blocks[:, STORED_SIZE]
+def _joined(blocks: np.ndarray, codec: int) -> bool:
+    """Pages of zstd or gzip, end to end, are one stream: however small, they take one call."""
+    stored, sizes, places = (blocks[:, own].copy() for own in (STORED_SIZE, SIZE, PLACE))
+    size, joined = int(sizes.sum()), empty(int(stored.sum()), np.uint8)
+    blocks[:, PLACE] = joined.ctypes.data + stored.cumsum() - stored
     _copy(blocks.ravel())
     try:
-        return np.frombuffer(pa.decompress(joined[: ends[-1]], size + SLACK, "zstd"), np.uint8)
+        if codec == ZSTD:
+            whole = pa.decompress(joined, size, "zstd")
+        else:  # `pa.decompress` would not say if gzip gave too few bytes.
+            whole = pa.CompressedInputStream(pa.py_buffer(joined), "gzip").read_buffer(size + 1)
     except OSError:
-        raise Damaged(_UNREADABLE) from None
-
-
-@cache
-def _zeros(size: int) -> tuple[pa.Buffer, np.ndarray]:
-    """A frame of so many zeros, and its block."""
-    frame = pa.compress(bytes(size), "zstd")
-    return frame, np.array([[frame.address, frame.size, 0, size]], np.int64)
+        return False
+    if whole.size == size:
+        _copy(
+            np.column_stack([whole.address + sizes.cumsum() - sizes, sizes, places, sizes]).ravel()
+        )
+    return bool(whole.size == size)
 
 
 @kernel(reads(int64))

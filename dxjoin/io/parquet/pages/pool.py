@@ -68,7 +68,7 @@ class Pool:
         pages = table.reshape(-1, FIELDS)[chosen]
         inflating.verify(pages, raw)
         # The table has only addresses into it.
-        self._data = data = inflating.inflate(pages, raw, parts[0].group.chunks[0].codec, size)
+        self._data = data = inflating.inflate(pages, parts[0].group.chunks[0].codec, size)
         _lay_out(table, chosen, data.ctypes.data, max(width, VIEW_BYTES))
         slots, valid = data if width else empty(most + 1, _VIEW), buffer(self._height)
         addresses = data.ctypes.data, slots.ctypes.data, valid.ctypes.data
