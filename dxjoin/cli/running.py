@@ -1,5 +1,6 @@
 """Where a command runs, how it shows progress, and how it stops."""
 
+import gc
 import os
 import signal
 import sys
@@ -53,6 +54,9 @@ def place(workers: int | None = None, cluster: str | None = None) -> Iterator[No
     """Makes the chosen cluster current."""
     if workers and cluster:
         raise click.UsageError("Give --workers or --cluster, not both.")
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
     with ExitStack() as stack:
         if workers:
             from dxjoin import execution
