@@ -26,6 +26,7 @@ class Inputs:
     def __init__(self, stages: StageRunner) -> None:
         self._stages = stages
         self._sources: dict[int, Source] = {}
+        self._narrowed: dict[Scan, Source] = {}
         self._held: dict[Scan, Dataset] = {}
         self._unread: set[Scan] = set()
         in_process = isinstance(stages.runner, InProcess)
@@ -46,7 +47,12 @@ class Inputs:
     def source(self, scan: Scan) -> Source:
         if id(scan.source) not in self._sources:
             self._sources[id(scan.source)] = scan.source.current()
-        return self._sources[id(scan.source)]
+        source = self._sources[id(scan.source)]
+        if not hasattr(source, "narrowed"):
+            return source
+        if scan not in self._narrowed:
+            self._narrowed[scan] = source.narrowed(selection_of(scan))
+        return self._narrowed[scan]
 
     def held(self, scan: Scan) -> Dataset | None:
         """The scan's rows as a dataset, if its source must be read only once."""
