@@ -36,7 +36,7 @@ class Executor:
         self.as_run: dict[int, Node] = {}
         self.planning_seconds = 0.0
         self._planner = Planner(stages.options, stages.model, self.measurer, self._count)
-        self._operators = OperatorStages(stages, self, self.inputs, Sorter(stages, self.measurer))
+        self._operators = OperatorStages(stages, self, self.inputs, Sorter(stages))
         self._joins = JoinStages(stages, self)
         self._streams: dict[int, Stream] = {}
         self._filters: dict[int, list[RowFilter]] = {}

@@ -19,6 +19,7 @@ from dxjoin.kernels.memory import empty, filled
 from dxjoin.kernels.rows import Rows
 
 _LEAST, _GREATEST = -(2**63), 2**63 - 1
+_TRIED_ROWS, _MOSTLY = 2048, 0.98
 _INFINITY, _NAN = 0x7FF0 << 48, 0x7FF8 << 48
 
 
@@ -145,7 +146,10 @@ def _words(series: pl.Series) -> np.ndarray:
 
 
 def _ranks(series: pl.Series) -> np.ndarray:
-    """Only the distinct values are sorted."""
+    """Where values repeat, only the distinct ones are sorted."""
+    some = series.gather_every(len(series) // _TRIED_ROWS + 1)
+    if some.hash().n_unique() > _MOSTLY * len(some):
+        return _sorted_ranks(series)
     groups = group_digit(Rows.of(series.rechunk().to_frame("value")), ("value",))
     firsts, numbers = WordIndex(groups.words).numbered()
     return take(_sorted_ranks(gather(series, firsts)), numbers)

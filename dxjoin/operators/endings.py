@@ -15,7 +15,8 @@ from dxjoin.exchange.task import Batches, Task
 from dxjoin.io.source import Writer, Written
 from dxjoin.kernels.frames import bounded, compact
 from dxjoin.kernels.keys import KeyColumns, heavy_words
-from dxjoin.kernels.partition import Ordering, counting_sort, hash_buckets
+from dxjoin.kernels.ordering import Ordering
+from dxjoin.kernels.partition import counting_sort, hash_buckets
 from dxjoin.kernels.rows import Rows
 
 _HEAVY_SHARE = 0.01

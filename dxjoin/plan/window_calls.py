@@ -47,7 +47,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class WindowCall:
-    """In a plan, each expression in it is a column or a constant.
+    """In a plan, its value and its frame's key are columns.
 
     `function` is one of RANKS or FOLDS; percent_rank, cume_dist or ntile(buckets); lag or lead, of
     (value, offset, default); nth_value(value, n) or last_value(value); or frame_start or frame_end,

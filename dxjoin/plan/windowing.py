@@ -10,7 +10,6 @@ from dxjoin.expr.tree import (
     AggregateCall,
     Column,
     Expr,
-    Literal,
     columns_of,
     conjunction,
     substitute,
@@ -97,14 +96,10 @@ def _window(
         return value if isinstance(value, Column) else columns.setdefault(value, column_for(value))
 
     def plain(one: WindowCall) -> WindowCall:
-        one = one.mapped(lambda value: value if isinstance(value, Literal) else as_column(value))
-        # What is fetched or sought from other rows is a column, even if it is constant.
-        args = (
-            one.args if one.function == "ntile" else (*map(as_column, one.args[:1]), *one.args[1:])
-        )
-        return replace(
-            one, args=args, frame=one.frame.mapped(as_column) if one.frame.key else one.frame
-        )
+        """What is fetched or sought from other rows must be a column."""
+        subject = one.args[:1] if one.function == "ntile" else map(as_column, one.args[:1])
+        frame = replace(one.frame, key=one.frame.key and as_column(one.frame.key))
+        return replace(one, args=(*subject, *one.args[1:]), frame=frame)
 
     keys = tuple(dict.fromkeys(as_column(key) for key in over.keys if columns_of(key)))
     order = tuple(SortKey(as_column(value), down, last) for value, down, last in over.order)

@@ -16,7 +16,8 @@ from dxjoin.kernels import index, keys
 from dxjoin.kernels.filters import Bitmap, BlockedBloom, PyBloom, covering_ranges, merge_ranges
 from dxjoin.kernels.gather import gather, true_positions
 from dxjoin.kernels.index import WordIndex
-from dxjoin.kernels.partition import Ordering, hash_buckets
+from dxjoin.kernels.ordering import Ordering
+from dxjoin.kernels.partition import hash_buckets
 from dxjoin.kernels.text import Text
 
 EXTREMES = [-(2**63), 2**63 - 1, 0, -1]

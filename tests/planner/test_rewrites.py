@@ -184,7 +184,7 @@ def test_projections_merge_unless_work_would_be_repeated():
     assert [len(nodes(plan(query), Project)) for query in (once, twice)] == [1, 2]
 
 
-def test_a_shared_plan_is_rewritten_once_and_no_filter_enters_it():
+def test_a_shared_plan_is_rewritten_once_and_whole_if_a_use_has_no_filter():
     inner = dx.sql("from a, b where ak = bk", TABLES).node
     use = Shared(fresh(inner)[0], "token", inner.columns)
     predicate = call("gt", use.columns[0], literal(0))

@@ -98,10 +98,8 @@ class OperatorStages:
 
     def _union(self, node: Operator) -> Stream:
         streams = [
-            self._results.stream(child).projected(
-                tuple(zip(node.columns, child.columns, strict=True))
-            )
-            for child in node.inputs
+            stream.projected(tuple(zip(node.columns, child.columns, strict=True)))
+            for child, stream in zip(node.inputs, self._results.streams(node.inputs), strict=True)
         ]
         placed = [part for stream in streams for part in self._stages.piped(stream, stream.names)]
         return Stream(

@@ -17,7 +17,7 @@ from dxjoin.execution.stages.stream import FromParts, Stream
 from dxjoin.expr.inequalities import Search
 from dxjoin.expr.tree import Column, ids_of
 from dxjoin.kernels.frames import stack
-from dxjoin.kernels.partition import Ordering
+from dxjoin.kernels.ordering import Ordering
 from dxjoin.operators.buckets import Ranges, bucket_bytes, ranges_of
 from dxjoin.operators.endings import ByRange, Thin
 from dxjoin.operators.hash_join import JoinBuckets, Joining, key_columns

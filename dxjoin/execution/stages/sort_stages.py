@@ -3,25 +3,26 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from dxjoin.exchange.chunks import Portion
 from dxjoin.exchange.stage import Dataset, Part, Piped, Stored
 from dxjoin.exchange.task import QUERY
-from dxjoin.execution.measuring import Measurer
 from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import FromParts, Placed, Stream
-from dxjoin.kernels.frames import stack
-from dxjoin.kernels.partition import Ordering
-from dxjoin.operators.buckets import bucket_bytes
+from dxjoin.kernels.frames import contiguous
+from dxjoin.kernels.ordering import Ordering
+from dxjoin.operators.buckets import bucket_bytes, ranges_of
 from dxjoin.operators.endings import ByRange
-from dxjoin.operators.sort import Sorted, Top
+from dxjoin.operators.sort import WEIGHT, EveryFewBytes, Sorted, Top, Weigh
 from dxjoin.operators.steps import Slice
 from dxjoin.plan.logical import SortKey
 
 _BOUNDS_PER_TASK = 4
 _SAMPLE_ROWS_PER_BOUND = 32
 _MOST_BOUNDS = 8192
+_CACHED_ROWS = 2**17
 
 
 def ordering_of(keys: tuple[SortKey, ...]) -> Ordering:
@@ -35,32 +36,38 @@ def ordering_of(keys: tuple[SortKey, ...]) -> Ordering:
 
 
 class Sorter:
-    def __init__(self, stages: StageRunner, measurer: Measurer) -> None:
-        self._stages, self._measurer = stages, measurer
+    def __init__(self, stages: StageRunner) -> None:
+        self._stages = stages
 
     def sorted(self, stream: Stream, ordering: Ordering, label: str, name: str = "") -> Stream:
         """Hold the rows, pick bounds from a sample, split by range, and sort each range."""
         stages, title = self._stages, f"sort_{label}"
-        held = stages.keep(name or stream.title or f"scan_{label}", stream)
+        weighed = stream.then(Weigh(), (*stream.names, WEIGHT))
+        held = stages.keep(name or stream.title or f"scan_{label}", weighed)
         size = float(bucket_bytes(held).sum())
         tasks = stages.options.buckets or math.ceil(size / stages.task_bytes(size))
-        if tasks <= 1 or not held.rows:
+        # Two more stages would take longer than one thread does to sort these.
+        few = (
+            held.rows <= _CACHED_ROWS and size < stages.budget.batch and not stages.options.buckets
+        )
+        if tasks <= 1 or few or not held.rows:
             stages.tally.add(QUERY, "bytes_shuffled", held.bytes)
-            whole = FromParts([(Sorted(Stored(held.id), ordering), None)])
+            whole = FromParts([(Sorted((Stored(held.id),), ordering), None)])
             return Stream(whole, stream.names, datasets=(held,), title=title)
-        by = self._bounds(held, ordering, tasks, label)
+        by, sizes = self._bounds(held, ordering, tasks, label)
         dataset = stages.keep(f"split_{label}", Stream.of(held, stream.names), by)
         placed: Placed = []
-        for first, last in stages.ranges(sizes := bucket_bytes(dataset)):
-            stored = Stored(dataset.id, None, Portion((first, last)))
-            all_equal = last == first + 1 and first % 2 and by.ordering == ordering
-            if not all_equal:
-                placed.append((Sorted(stored, ordering), None))
-                continue
-            shares = math.ceil(sizes[first] / stages.task_bytes(size)) if stages.by_position else 1
-            for share in range(shares := max(shares, 1)):
-                portion = Portion((first, last), share, shares)
-                placed.append((replace(stored, portion=portion), None))
+        for first, last in stages.ranges(sizes):
+            if last == first + 1 and first % 2 and by.ordering == ordering:  # All its rows tie.
+                shares = (
+                    math.ceil(sizes[first] / stages.task_bytes(size)) if stages.by_position else 1
+                )
+                portions = (
+                    Portion((first, last), n, max(shares, 1)) for n in range(max(shares, 1))
+                )
+                placed += [(Stored(dataset.id, None, portion), None) for portion in portions]
+            else:
+                placed.append((Sorted(in_batches(dataset, (first, last)), ordering), None))
         return Stream(FromParts(placed, size), stream.names, datasets=(dataset,), title=title)
 
     def top(self, stream: Stream, ordering: Ordering, count: int, width: float) -> Stream:
@@ -71,6 +78,8 @@ class Sorter:
 
     def limited(self, stream: Stream, count: int | None, offset: int, label: str) -> Stream:
         stop = 0 if count is None else offset + count
+        if stop and isinstance(stream.origin, FromParts) and len(stream.origin.placed) == 1:
+            return replace(stream.then(Slice(offset, stop)), bucketing=None)
         early = stream.then(Slice(0, stop)) if stop else stream
         dataset = self._stages.keep(f"limit_{label}", early, enough=stop)
         stop = stop or dataset.rows
@@ -84,14 +93,32 @@ class Sorter:
             start += rows
         return Stream(FromParts(placed, dataset.bytes), stream.names, datasets=(dataset,))
 
-    def _bounds(self, held: Dataset, ordering: Ordering, tasks: int, label: str) -> ByRange:
-        count = 1 if self._stages.options.buckets else _BOUNDS_PER_TASK
-        count = min(tasks * count, _MOST_BOUNDS)
-        rows = count * _SAMPLE_ROWS_PER_BOUND
-        draws = self._measurer.thinned(f"sample_{label}", held, ordering.names, rows)
-        sample = ordering.sort(stack([part.frame for part in draws]))
-        bounds = sample.gather_every(max(sample.height // count, 1))
-        first = bounds.select(pl.first())
-        if first.n_unique() == first.height:  # The first column alone spreads the rows.
-            return ByRange(ordering.first(1), first)
-        return ByRange(ordering, bounds.unique(maintain_order=True))
+    def _bounds(
+        self, held: Dataset, ordering: Ordering, tasks: int, label: str
+    ) -> tuple[ByRange, np.ndarray]:
+        """Bounds with about the same bytes between them, and each bucket's estimated bytes."""
+        options = self._stages.options
+        count = options.buckets or max(tasks * _BOUNDS_PER_TASK, 2 * held.rows // _CACHED_ROWS)
+        count = min(count, _MOST_BOUNDS)
+        step = float(bucket_bytes(held).sum()) / (count * _SAMPLE_ROWS_PER_BOUND)
+        ending = EveryFewBytes(ordering.names, step, options.seed)
+        drawn = self._stages.run(f"sample_{label}", Stream.of(held, ending.names), ending)
+        sample = ordering.sort(contiguous([frame for frames in drawn for frame in frames]))
+        weights, keys = sample[WEIGHT].to_numpy(), sample.select(ordering.names)
+        reached = np.cumsum(weights)
+        bounds = keys[np.unique(np.searchsorted(reached, np.arange(count) * reached[-1] / count))]
+        by = ByRange(ordering, bounds.unique(maintain_order=True))
+        if (first := bounds.select(pl.first())).n_unique() == first.height:
+            by = ByRange(ordering.first(1), first)  # The first column alone spreads the rows.
+        buckets = by.ordering.buckets(keys.select(by.ordering.names), by.bounds)
+        return by, np.bincount(buckets, weights, by.count)
+
+
+def in_batches(
+    dataset: Dataset, buckets: tuple[int, int], most: float = math.inf
+) -> tuple[Stored, ...]:
+    """A range of buckets, in runs that are small enough to be sorted and gathered in the cache."""
+    runs = ranges_of(dataset.bucket_rows[slice(*buckets)], min(most, _CACHED_ROWS))
+    return tuple(
+        Stored(dataset.id, None, Portion((buckets[0] + a, buckets[0] + b))) for a, b in runs
+    )

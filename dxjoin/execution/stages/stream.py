@@ -9,7 +9,7 @@ from dxjoin.exchange.chunks import Portion
 from dxjoin.exchange.stage import Dataset, Names, Part, Step, Stored
 from dxjoin.expr.tree import Column, Expr
 from dxjoin.io.source import Selection, Source, Split
-from dxjoin.kernels.partition import Ordering
+from dxjoin.kernels.ordering import Ordering
 from dxjoin.operators.buckets import ROW_BYTES, Ranges
 from dxjoin.operators.key_filter import ApplyFilter, RowFilter
 from dxjoin.operators.scan import Nothing, Read, narrowed

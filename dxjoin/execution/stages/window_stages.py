@@ -6,22 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from dxjoin.exchange.chunks import Portion
-from dxjoin.exchange.stage import Dataset, Part, Piped, Stored
-from dxjoin.execution.stages.sort_stages import Sorter, ordering_of
+from dxjoin.exchange.stage import Dataset, Part, Stored
+from dxjoin.execution.stages.sort_stages import Sorter, in_batches, ordering_of
 from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import Bucketing, FromParts, Placed, Stream
 from dxjoin.expr.tree import ids_of
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.operators import steps
-from dxjoin.operators.buckets import ROW_BYTES, Ranges, bucket_bytes, ranges_of
+from dxjoin.operators.buckets import ROW_BYTES, bucket_bytes
 from dxjoin.operators.endings import ByHash
 from dxjoin.operators.window.across import Numbered, Summarise, WindowedAcross, surveyed
 from dxjoin.operators.window.steps import Leading, WholePartitions, Windowed, Windowing
 from dxjoin.plan.logical import SortKey, Window
 from dxjoin.plan.physical import Operator
 
-_CACHED_ROWS = 2**17
-"""Buckets are taken together up to this, so that sorting and gathering stay in the cache."""
+_LEAST_SHEET_ROWS = 2**17
+"""Fewer rows do not repay the stages that would spread them over the threads."""
 _WORKING_BYTES = 128
 """For each row: its sort keys, and the row numbers of its partition, peers and frame."""
 _BATCH_BY_BATCH = steps.Count | steps.Filter | steps.Project | Leading | Windowed
@@ -65,7 +65,9 @@ class WindowStages:
         fits = self._stages.budget.task / (3 * dataset.width + _WORKING_BYTES)
         if not self._window.keys:  # One partition would leave the other threads idle.
             size = dataset.width + ROW_BYTES
-            fits = min(fits, max(self._stages.task_bytes(size * dataset.rows) / size, _CACHED_ROWS))
+            fits = min(
+                fits, max(self._stages.task_bytes(size * dataset.rows) / size, _LEAST_SHEET_ROWS)
+            )
         return self._stages.options.partition_rows or max(int(fits), 1)
 
     def _leading(self, stream: Stream) -> Stream:
@@ -84,16 +86,17 @@ class WindowStages:
         """The buckets in this range that fit a task. A large one stands alone, and is left out."""
         if not self._window.keys:
             return WholePartitions((Stored(dataset.id),))
-        first, most = buckets[0], min(self._most_rows(dataset), _CACHED_ROWS)
-        rows = dataset.bucket_rows[slice(*buckets)]
-        batches: Ranges = tuple((first + a, first + b) for a, b in ranges_of(rows, most))
-        portions = (Portion(own) for own in batches if not large[own[0]])
-        return WholePartitions(tuple(Stored(dataset.id, None, portion) for portion in portions))
+        batches = in_batches(dataset, buckets, self._most_rows(dataset))
+        fitting = (
+            own for own in batches if own.portion.buckets and not large[own.portion.buckets[0]]
+        )
+        return WholePartitions(tuple(fitting))
 
     def _buckets(self, dataset: Dataset, chosen: np.ndarray) -> FromParts:
         placed: Placed = []
         for bucket in np.flatnonzero(chosen).tolist():
             shares = math.ceil(dataset.bucket_rows[bucket] / self._most_rows(dataset))
+            shares = shares if self._stages.by_position else 1
             portions = (Portion((bucket, bucket + 1), share, shares) for share in range(shares))
             placed += [(Stored(dataset.id, None, portion), None) for portion in portions]
         return FromParts(placed, float(bucket_bytes(dataset)[chosen].sum()))
@@ -117,10 +120,9 @@ class WindowStages:
     def _sheets(self, dataset: Dataset) -> Placed:
         placed: Placed = []
         for piece, rows in enumerate(dataset.piece_rows.tolist()):
-            size = math.ceil(rows / max(math.ceil(rows / self._most_rows(dataset)), 1))
-            for start in range(0, rows, size or 1):
-                cut = steps.Slice(start, start + size)
-                placed.append((Piped(Stored(dataset.id, [piece]), (cut,), 0), dataset.homes[piece]))
+            shares = math.ceil(rows / self._most_rows(dataset))
+            stored = (Stored(dataset.id, [piece], Portion(None, n, shares)) for n in range(shares))
+            placed += [(part, dataset.homes[piece]) for part in stored]
         return placed
 
 

@@ -9,7 +9,9 @@ import polars as pl
 
 from dxjoin import expr
 from dxjoin.errors import EvaluationError
-from dxjoin.expr.tree import Column, Expr
+from dxjoin.expr.tree import Column, Expr, columns_of
+from dxjoin.kernels.compute import computed
+from dxjoin.kernels.rows import Rows
 from dxjoin.kernels.runs import run_ends, run_starts
 from dxjoin.operators.window.sheets import Sheets
 from dxjoin.plan.logical import SortKey
@@ -90,10 +92,9 @@ class Positions:
         return self._frames[frame]
 
     def values(self, value: Expr) -> pl.Series:
-        """A column, or a constant as a single row."""
-        if isinstance(value, Column):
-            return self.sheets.rows.column(value.id)
-        return expr.evaluate({"value": value}, pl.DataFrame(height=1)).to_series()
+        """Of each row; or of a constant, just one."""
+        rows = self.sheets.rows if columns_of(value) else Rows([], 1)
+        return computed(rows, {"value": value}).column("value")
 
     def _cuts(self, exclude: str) -> tuple[np.ndarray, ...]:
         match exclude:

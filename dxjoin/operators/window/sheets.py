@@ -12,6 +12,7 @@ import polars as pl
 
 from dxjoin.kernels import sliding
 from dxjoin.kernels.gather import gather, not_null
+from dxjoin.kernels.memory import filled
 from dxjoin.kernels.rows import Rows
 from dxjoin.kernels.runs import search
 from dxjoin.kernels.sort_order import ordered_words
@@ -99,10 +100,16 @@ class Sheets:
     def folded(self, fold: Fold, starts: np.ndarray, ends: np.ndarray) -> pl.Series:
         """The state of each range. Elsewhere, the stretch between two edges is one row."""
         function, name = fold
+        if function == "count" and self.read is None and not self.rows.column(name).has_nulls():
+            return pl.Series(ends - starts)
         own = sliding.states_of(function, self.rows.column(name))
         first, last, edges = self.start, self.start + len(own), self.atlas.starts
         if self.read is None or (starts.min() >= first and ends.max() <= last):
-            return sliding.folded(function, own, starts - first, ends - first)
+            return sliding.folded(
+                function, own, *(p - first if first else p for p in (starts, ends))
+            )
+        # An unbounded edge is the same place for all.
+        starts, ends = (p[:1] if p.min() == p.max() else p for p in (starts, ends))
         outside = [places[(places < first) | (places > last)] for places in (starts, ends)]
         cuts = np.unique(np.concatenate([*map(_thinned, outside), [first, last]]))
         cuts = np.union1d(cuts, edges[(edges > cuts[0]) & (edges < cuts[-1])])
@@ -123,7 +130,7 @@ class Sheets:
             result[away] = np.searchsorted(cuts, places[away]) + (places[away] > last) * (
                 len(own) - 1
             )
-            return result
+            return result if len(result) == len(own) else filled(len(own), result[0], np.int64)
 
         return sliding.folded(function, stacked(states), among_states(starts), among_states(ends))
 
