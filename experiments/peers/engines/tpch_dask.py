@@ -22,9 +22,9 @@ Read = Callable[..., Any]
 
 
 def query(tpch: Tpch, tables: dict[str, str]) -> Any:
-    if tpch.number not in _QUERIES:
-        raise Unsupported(f"written only for queries {', '.join(map(str, _QUERIES))}")
-    return _QUERIES[tpch.number](partial(_read, tables))
+    if tpch.number not in QUERIES:
+        raise Unsupported(f"written only for queries {', '.join(map(str, QUERIES))}")
+    return QUERIES[tpch.number](partial(_read, tables))
 
 
 def _read(tables: dict[str, str], table: str, columns: str, *filters: tuple[str, str, Any]) -> Any:
@@ -33,7 +33,7 @@ def _read(tables: dict[str, str], table: str, columns: str, *filters: tuple[str,
     names = {prefix + name: name for name in columns.split()}
     where = [(prefix + name, op, value) for name, op, value in filters] or None
     files = sorted(map(str, Path(tables[table]).glob("*.parquet")))
-    schema = pa.schema(field.with_type(_plain(field.type)) for field in pq.read_schema(files[0]))
+    schema = pa.schema(field.with_type(plain(field.type)) for field in pq.read_schema(files[0]))
     meta = _frame(schema.empty_table().select(list(names)), names)
     return dd.from_map(partial(_read_file, names, schema, where), files, meta=meta)
 
@@ -46,7 +46,7 @@ def _frame(table: pa.Table, names: dict[str, str]) -> pd.DataFrame:
     return table.rename_columns(names).to_pandas(date_as_object=False)
 
 
-def _plain(type: pa.DataType) -> pa.DataType:
+def plain(type: pa.DataType) -> pa.DataType:
     if pa.types.is_decimal(type):
         return pa.float64()
     return pa.large_string() if pa.types.is_string_view(type) else type
@@ -127,4 +127,4 @@ def _q14(read: Read) -> Any:
     return (100 * sums[["promoted"]] / sums["revenue"]).to_frame("share")
 
 
-_QUERIES = {3: _q3, 5: _q5, 9: _q9, 10: _q10, 12: _q12, 14: _q14}
+QUERIES = {3: _q3, 5: _q5, 9: _q9, 10: _q10, 12: _q12, 14: _q14}
