@@ -1,7 +1,7 @@
 """Carries pandas columns through the engine and back, unchanged.
 
-Most dtypes are Arrow's already. Known categories travel as their codes, and anything else, such as
-a column of Python objects, as one pickle for each value.
+Most dtypes are Arrow's already, and cross without a copy. Categories travel as their codes, and
+anything else, such as a column of Python objects, as one pickle for each value.
 """
 
 import datetime
@@ -24,36 +24,81 @@ def is_native(dtype: Any) -> bool:
     """Whether the engine holds this dtype's own values."""
     if isinstance(dtype, pd.ArrowDtype | pd.StringDtype):
         return True
-    return not isinstance(dtype, pd.SparseDtype) and dtype.kind in "biufmM"
+    return not isinstance(dtype, pd.SparseDtype) and dtype.kind in "biufmM" and dtype != np.float16
 
 
-def encode(values: pd.Series, dtype: Any) -> pd.Series:
-    """The values, which the frame's meta declares as `dtype`, in a form that the engine holds."""
-    if is_native(dtype):
-        return values
-    if _has_known_categories(dtype):
-        return values.astype(dtype).cat.set_categories(dtype.categories).cat.codes
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        return _expand(list(map(pickle.dumps, values.cat.categories)), values.cat.codes.to_numpy())
-    return _expand(list(map(pickle.dumps, values)), np.arange(len(values)))
+def known_categories(dtype: Any) -> bool:
+    return isinstance(dtype, pd.CategoricalDtype) and UNKNOWN_CATEGORIES not in dtype.categories
 
 
-def decode(array: pa.Array, dtype: Any) -> pd.Series:
-    if _has_known_categories(dtype):
-        return pd.Series(pd.Categorical.from_codes(array.to_numpy(), dtype=dtype))
+def engine_type(dtype: Any) -> pa.DataType:
+    if isinstance(dtype, pd.CategoricalDtype):
+        return pa.int32()
     if not is_native(dtype):
-        return _unpickle(array, dtype)
+        return pa.large_binary()
+    if isinstance(dtype, pd.ArrowDtype):
+        return dtype.pyarrow_dtype
+    if isinstance(dtype, pd.StringDtype):
+        return pa.large_string()
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return pa.timestamp(dtype.unit, "UTC")
+    return pa.from_numpy_dtype(getattr(dtype, "numpy_dtype", dtype))
+
+
+def fields(frame: pd.DataFrame | pd.Series) -> list[Any]:
+    """The columns, and then the levels of the index. A field is known by its place among them."""
+    columns = [frame] if frame.ndim == 1 else [values for _, values in frame.items()]
+    return columns + [frame.index.get_level_values(i) for i in range(frame.index.nlevels)]
+
+
+def dtypes(frame: pd.DataFrame | pd.Series) -> list[Any]:
+    """Those of the fields."""
+    index = frame.index
+    levels = index.dtypes if isinstance(index, pd.MultiIndex) else [index.dtype]
+    return [*([frame.dtype] if frame.ndim == 1 else frame.dtypes), *levels]
+
+
+def encode(values: pd.Series | pd.Index, dtype: Any) -> pa.Array | pa.ChunkedArray:
+    """The values as `dtype`, whose categories are known if it has any, in its `engine_type`."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        codes = pd.Categorical(values).set_categories(dtype.categories).codes
+        return pa.array(codes.astype(np.int32), mask=codes < 0)
+    if values.dtype != dtype:
+        values = values.astype(dtype)
+    if not is_native(dtype):
+        return _expand(list(map(pickle.dumps, values)), np.arange(len(values)))
+    plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    array = pa.array(np.asarray(values)) if plain else pa.array(values, from_pandas=True)
+    return array.cast(engine_type(dtype))
+
+
+def decode(values: pa.ChunkedArray, dtype: Any) -> Any:
+    """An array for pandas. NumPy's integers and booleans widen if a value is missing."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return pd.Categorical.from_codes(values.fill_null(-1).to_numpy(), dtype=dtype)
+    if not is_native(dtype):
+        return _unpickle(values.combine_chunks(), dtype)
+    if pa.types.is_integer(values.type) and values.type != engine_type(dtype):
+        try:
+            values = values.cast(engine_type(dtype))
+        except pa.ArrowInvalid:  # A sum that has outgrown its dtype.
+            dtype = _widest(dtype, values.type)
     if hasattr(dtype, "__from_arrow__"):
-        return pd.Series(dtype.__from_arrow__(array), copy=False)
-    return pd.Series(array.to_numpy(zero_copy_only=False, writable=True), copy=False)
+        return dtype.__from_arrow__(values)
+    array = values.to_numpy()
+    if array.dtype == object:
+        array[np.asarray(values.is_null())] = np.nan
+    return array if array.flags.writeable else array.copy()
 
 
-def comparable(left: Any, right: Any) -> bool:
-    """Whether the engine compares keys of these dtypes as pandas does, with no `encode_key`."""
-    return is_native(left) and is_native(right) and (left.kind == "b") == (right.kind == "b")
+def _widest(dtype: Any, type: pa.DataType) -> Any:
+    if isinstance(dtype, pd.ArrowDtype):
+        return pd.ArrowDtype(type)
+    plain = np.dtype(type.to_pandas_dtype())
+    return plain if isinstance(dtype, np.dtype) else pd.array(np.empty(0, plain)).dtype
 
 
-def encode_key(values: pd.Series) -> pd.Series:
+def encode_key(values: pd.Series | pd.Index) -> pa.Array:
     """Bytes that are equal just when the values are equal in Python. Missing values are null."""
     try:
         codes, distinct = pd.factorize(values)
@@ -88,20 +133,13 @@ def _canonical(value: Any) -> str:
     )
 
 
-def _has_known_categories(dtype: Any) -> bool:
-    return isinstance(dtype, pd.CategoricalDtype) and UNKNOWN_CATEGORIES not in dtype.categories
+def _expand(distinct: list[bytes], codes: np.ndarray) -> pa.Array:
+    return pa.array(distinct, pa.large_binary()).take(pa.array(codes, mask=codes < 0))
 
 
-def _expand(distinct: list[bytes], codes: np.ndarray) -> pd.Series:
-    array = pa.array(distinct, pa.large_binary()).take(pa.array(codes, mask=codes < 0))
-    return pd.Series(pd.arrays.ArrowExtensionArray(array))
-
-
-def _unpickle(array: pa.Array, dtype: Any) -> pd.Series:
+def _unpickle(array: pa.Array, dtype: Any) -> Any:
     encoded = array.dictionary_encode()
     loaded = [*map(pickle.loads, encoded.dictionary.to_pylist()), np.nan]
     objects = np.fromiter(loaded, dtype=object, count=len(loaded))
-    values = pd.Series(objects[encoded.indices.fill_null(-1).to_numpy()], dtype=object)
-    if isinstance(dtype, pd.CategoricalDtype):
-        return pd.Series(pd.Categorical(values, ordered=dtype.ordered))
-    return values.astype(dtype)
+    values = objects[encoded.indices.fill_null(-1).to_numpy()]
+    return values if dtype == np.dtype(object) else pd.Series(values, dtype=object).astype(dtype).array

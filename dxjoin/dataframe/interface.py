@@ -1,22 +1,17 @@
-"""The `merge` function."""
+"""`dx.merge` and `dx.merge_asof`: Dask's own calls, marked to run here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask.dataframe as dd
 import pandas as pd
+from dask.dataframe.dask_expr import new_collection
 
-from dxjoin import execution
-from dxjoin.dataframe.arguments import MergeSide, dtypes, fields, keys_only, sides
-from dxjoin.dataframe.assembly import PRESENT, Assembly, Carried
-from dxjoin.dataframe.encoding import comparable, encode, encode_key
-from dxjoin.dataframe.layout import Layout, find_layout
-from dxjoin.errors import OptionError
+from dxjoin.dataframe import compatibility, internals
+from dxjoin.errors import InputError, OptionError, QueryError, suggest
 from dxjoin.options import Options
-from dxjoin.query import Query, scan
 
-_KINDS = {"inner": "inner", "left": "left", "right": "right", "outer": "full", "leftsemi": "semi"}
-_PADDED = {"left": ("right",), "right": ("left",), "outer": ("left", "right")}
+_KINDS = ("inner", "left", "right", "outer", "leftsemi")
 
 
 def merge(
@@ -37,89 +32,106 @@ def merge(
 ) -> dd.DataFrame:
     """Merge two Dask or pandas frames as `dask.dataframe.merge` does, into a Dask DataFrame.
 
-    Missing keys match each other, as in pandas. `options` are those of `Query.options`, such as
-    `method="bloom"`. `shuffle_method` and `broadcast` tune Dask's own join, so they do nothing.
+    Nothing runs until the result is computed. Then the merge is planned together with the reads,
+    filters, merges and group-bys around it. `options` are those of `Query.options`, such as
+    `method="bloom"`.
     """
     if how not in _KINDS:
         raise OptionError(f"how={how!r} is not valid: choose from {', '.join(_KINDS)}.")
     if npartitions is not None and npartitions < 1:
         raise OptionError(f"npartitions={npartitions!r} is not valid: give 1 or more.")
-    settings = Options.resolve(**options)
-    first, second = sides(left, right, on, left_on, right_on, left_index, right_index)
-    if how == "leftsemi":
-        second = keys_only(second, first)
-    layout = find_layout(first, second, "inner" if how == "leftsemi" else how, suffixes, indicator)
-    carried = {"left": _carried("left", first), "right": _carried("right", second)}
-    sources = _sources(layout, carried["left"], carried["right"], how)
-    wanted = {source.name for choices in sources for source in choices}
-
-    pairs = zip(first.keys(), second.keys(), strict=True)
-    plain = [comparable(carried["left"][i].dtype, carried["right"][j].dtype) for i, j in pairs]
-    left_table, left_keys = _table(first, carried["left"], wanted, plain, how)
-    right_table, right_keys = _table(second, carried["right"], wanted, plain, how)
-    joined = left_table.join(
-        right_table,
-        left_on=left_keys,
-        right_on=right_keys,
-        how=_KINDS[how],
-        nulls_equal=True,
-        method=settings.method,
+    if (method := Options.resolve(**options).method) in ("broadcast", "bloom") and how == "outer":
+        raise OptionError(f"A full join cannot use method={method!r}. Use 'shuffle' or 'auto'.")
+    if on is not None and (left_on is not None or right_on is not None):
+        raise OptionError("Give either on=, or left_on= and right_on=, not both.")
+    left, right = _frame(left, on, left_on), _frame(right, on, right_on)
+    keys = {"on": on, "left_on": left_on, "right_on": right_on}
+    merged = _requested(
+        lambda: dd.merge(
+            left,
+            right,
+            how,
+            **keys,
+            left_index=left_index,
+            right_index=right_index,
+            suffixes=suffixes,
+            indicator=indicator,
+            shuffle_method=shuffle_method,
+            npartitions=npartitions,
+            broadcast=broadcast,
+        ),
+        options,
     )
-    joined = joined.select(*(n for n in joined.columns if n in wanted or n in PRESENT.values()))
-    assemble = Assembly(layout.meta, joined.schema, sources)
-    result = execution.lazy(joined.node, settings, assemble, layout.meta)
-    return result if npartitions is None else result.repartition(npartitions=npartitions)
+    return merged if npartitions is None else merged.repartition(npartitions=npartitions)
 
 
-def _carried(name: str, side: MergeSide) -> list[Carried]:
-    """Labels may be of any type, or differ only in case, so the engine gets names of our own."""
-    return [Carried(name, f"{name}_{i}", dtype) for i, dtype in enumerate(dtypes(side.meta))]
+def merge_asof(
+    left: Any,
+    right: Any,
+    on: Any = None,
+    left_on: Any = None,
+    right_on: Any = None,
+    left_index: bool = False,
+    right_index: bool = False,
+    by: Any = None,
+    left_by: Any = None,
+    right_by: Any = None,
+    suffixes: Sequence[str | None] = ("_x", "_y"),
+    tolerance: Any = None,
+    allow_exact_matches: bool = True,
+    direction: str = "backward",
+    **options: Any,
+) -> dd.DataFrame:
+    """Give each left row the nearest right row, as `dask.dataframe.merge_asof` does.
+
+    The inputs need not be sorted. The result is a Dask DataFrame, in the order of the left key.
+    """
+    Options.resolve(**options)
+    frames = _frame(left, on, left_on, by, left_by), _frame(right, on, right_on, by, right_by)
+    left, right = (
+        dd.from_pandas(x, npartitions=1, sort=False) if isinstance(x, pd.DataFrame) else x
+        for x in frames
+    )
+    keys = on, left_on, right_on, left_index, right_index, by, left_by, right_by
+    return _requested(
+        lambda: dd.merge_asof(
+            left, right, *keys, suffixes, tolerance, allow_exact_matches, direction
+        ),
+        options,
+    )
 
 
-def _sources(
-    layout: Layout, left: list[Carried], right: list[Carried], how: str
-) -> tuple[tuple[Carried, ...], ...]:
-    """A merged key reads one side alone, if that side has every row in the result's dtype."""
-    sources = []
-    for origin, dtype in zip(layout.origins, dtypes(layout.meta), strict=True):
-        choices = [left[origin.left]] if origin.left is not None else []
-        choices += [right[origin.right]] if origin.right is not None else []
-        as_declared = [choice for choice in choices if choice.dtype == dtype]
-        if how == "inner":
-            choices = (as_declared or choices)[:1]
-        elif how in ("left", "leftsemi"):
-            choices = choices[:1]
-        elif how == "right" and as_declared and as_declared[-1].side == "right":
-            choices = choices[-1:]
-        sources.append(tuple(choices))
-    return tuple(sources)
+def _frame(data: Any, *keys: Any) -> Any:
+    """The side as a frame, provided that it has these keys."""
+    if isinstance(data, pd.Series | dd.Series):
+        data = data.to_frame()
+    if not isinstance(data, pd.DataFrame | dd.DataFrame):
+        kind = type(data).__name__
+        raise InputError(f"merge takes Dask or pandas frames, not {kind}. Use scan() and join().")
+    meta = getattr(data, "_meta", data)
+    for key in keys:
+        if isinstance(key, dd.Series | dd.DataFrame | pd.Series):
+            raise OptionError("Keys are column names. Assign the values to a column first.")
+        for label in key if isinstance(key, list) else [key]:
+            if isinstance(label, str) and label not in (*meta.columns, *meta.index.names):
+                known = map(str, meta.columns)
+                raise QueryError(f"There is no column {label!r}. {suggest(label, known)}")
+    return data
 
 
-def _table(
-    side: MergeSide, carried: list[Carried], wanted: set[str], plain: list[bool], how: str
-) -> tuple[Query, list[str]]:
-    """The side as a table that the engine can hold, and the names of its keys."""
-    name = carried[0].side
-    keys = [
-        (carried[i].name if is_plain else f"{carried[i].name}_key", i, is_plain)
-        for i, is_plain in zip(side.keys(), plain, strict=True)
-    ]
-    payload = {i: column for i, column in enumerate(carried) if column.name in wanted}
-    if isinstance(side.frame, pd.DataFrame):
-        frame = _encode(side.frame, payload, keys)
-    else:
-        meta = _encode(side.meta, payload, keys)
-        frame = side.frame.map_partitions(_encode, payload, keys, meta=meta, clear_divisions=True)
-    table = scan(frame, name=name)
-    if name in _PADDED.get(how, ()):
-        table = table.with_columns(**{PRESENT[name]: "true"})
-    return table, [key for key, _, _ in keys]
+def _requested(make: Callable[[], dd.DataFrame], options: dict[str, Any]) -> dd.DataFrame:
+    try:
+        merged = make()
+    except (ValueError, TypeError, KeyError, NotImplementedError) as error:
+        raise OptionError(f"These frames cannot be merged: {error}") from None
+    if not compatibility.is_known():
+        return merged
+    from dxjoin.dataframe.nodes import Opaque
+    from dxjoin.dataframe.placement import Request
+    from dxjoin.dataframe.requested import Requested
 
-
-def _encode(
-    frame: pd.DataFrame, payload: dict[int, Carried], keys: list[tuple[str, int, bool]]
-) -> pd.DataFrame:
-    values = fields(frame)
-    columns = {column.name: encode(values[i], column.dtype) for i, column in payload.items()}
-    columns |= {name: values[i] if plain else encode_key(values[i]) for name, i, plain in keys}
-    return pd.DataFrame(columns, copy=False)
+    renamed = internals.kind(merged.expr) == "expr.RenameAxis"
+    node = merged.expr.frame if renamed else merged.expr
+    request = Request(options, only_here=internals.kind(node) == "merge_asof.MergeAsof")
+    marked = Requested(node, Opaque(request) if options else Opaque(request, "no options"))
+    return new_collection(type(merged.expr)(marked, *merged.expr.operands[1:]) if renamed else marked)

@@ -1,55 +1,70 @@
 """Where each column and index level of a merge's result comes from.
 
-pandas has many rules for this: suffixes, keys that merge, which index survives. Rather than repeat
-them, merge two tiny frames whose values say which field they are, and read the answer.
+With an index among the keys, pandas has many rules for this. Rather than repeat them, merge two
+tiny frames whose values say which field they are, and read the answer.
 """
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from dask.dataframe.utils import make_meta, meta_nonempty
 
-from dxjoin.dataframe.arguments import MergeSide, dtypes, key_arguments
-from dxjoin.errors import OptionError
+from dxjoin.dataframe.columns.value import require
+from dxjoin.dataframe.encoding import dtypes
 
 _PRESENT = {"left": "dxjoin left row", "right": "dxjoin right row"}
+
+
+@dataclass(frozen=True)
+class MergeSide:
+    meta: pd.DataFrame
+    on: list[Any] | None
+    """The labels of the keys; None joins on the index."""
+
+    def keys(self) -> list[int]:
+        """The position of each key among the fields."""
+        labels = [*self.meta.columns, *self.meta.index.names]
+        if self.on is None:
+            return list(range(len(self.meta.columns), len(labels)))
+        require(all(labels.count(label) == 1 for label in self.on), "a key is not one column")
+        return [labels.index(label) for label in self.on]
 
 
 @dataclass(frozen=True)
 class Origin:
     """The field of each side that a result field shows. A merged key has both."""
 
-    left: int | None
-    right: int | None
+    left: int | None = None
+    right: int | None = None
 
 
-@dataclass(frozen=True)
-class Layout:
-    meta: pd.DataFrame
-    origins: tuple[Origin, ...]
-    """One for each field of `meta`. The indicator, and an index that counts rows, have no side."""
+def origins(left: MergeSide, right: MergeSide, how: str, suffixes: Any) -> list[Origin]:
+    """One for each field of the result, but for the indicator. An index that counts has no side."""
+    pairs = list(zip(left.keys(), right.keys(), strict=True))
+    ours, theirs = left.meta.columns, right.meta.columns
+    if any(i >= len(ours) or j >= len(theirs) for i, j in pairs):
+        return _probed(left, right, how, suffixes)
+    merged = {i: j for i, j in pairs if ours[i] == theirs[j]}
+    rest = [Origin(None, j) for j in range(len(theirs)) if j not in merged.values()]
+    return [*(Origin(i, merged.get(i)) for i in range(len(ours))), *rest, Origin()]
 
 
-def find_layout(
-    left: MergeSide, right: MergeSide, how: str, suffixes: Any, indicator: bool | str
-) -> Layout:
-    arguments = key_arguments(left, right) | {"how": how, "suffixes": suffixes}
+def _probed(left: MergeSide, right: MergeSide, how: str, suffixes: Any) -> list[Origin]:
     left_values, right_values = _probe_values(left, right)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            examples = _example(left.meta), _example(right.meta)
-            meta = make_meta(pd.merge(*examples, indicator=indicator, **arguments))
-        probes = _probe(left, left_values, "left"), _probe(right, right_values, "right")
-        probed = pd.merge(*probes, **arguments)
-    except (ValueError, TypeError) as error:
-        raise OptionError(f"These frames cannot be merged: {error}") from None
+    probed = pd.merge(
+        _probe(left, left_values, "left"),
+        _probe(right, right_values, "right"),
+        how=how,
+        left_on=left.on,
+        right_on=right.on,
+        left_index=left.on is None,
+        right_index=right.on is None,
+        suffixes=suffixes,
+    )
     on_left, on_right = (probed.pop(_PRESENT[side]).notna().to_numpy() for side in _PRESENT)
     kinds = np.where(on_left & on_right, "both", np.where(on_left, "left", "right")).tolist()
-    if kinds.count("both") != 1:
-        raise OptionError("The two indexes have different levels. Call reset_index() and use on=.")
+    require(kinds.count("both") == 1, "the two indexes have different levels")
 
     def sources(values: list[list[int]], alone: str) -> list[int | None]:
         row = kinds.index(alone if alone in kinds else "both")
@@ -57,19 +72,9 @@ def find_layout(
             value: i for i, own in reversed([*enumerate(values)]) for value in own
         }
         levels = [probed.index.get_level_values(i)[row] for i in range(probed.index.nlevels)]
-        shown = [*probed.to_numpy()[row], *([None] if indicator else []), *levels]
-        return [owners.get(value) for value in shown]
+        return [owners.get(value) for value in [*probed.to_numpy()[row], *levels]]
 
-    origins = map(Origin, sources(left_values, "left"), sources(right_values, "right"))
-    return Layout(meta, tuple(origins))
-
-
-def _example(meta: pd.DataFrame) -> pd.DataFrame:
-    """Made-up rows, as pandas checks the keys' dtypes only when there are some."""
-    try:
-        return meta_nonempty(meta)
-    except TypeError:  # Dask cannot make up values of every extension dtype.
-        return meta
+    return list(map(Origin, sources(left_values, "left"), sources(right_values, "right")))
 
 
 def _probe_values(left: MergeSide, right: MergeSide) -> tuple[list[list[int]], list[list[int]]]:

@@ -54,6 +54,7 @@ FUNCTIONS = {
     "floor_div": _plain(operator.floordiv),
     "floor_mod": _plain(operator.mod),
     "wrapping_abs": _plain(pl.Expr.abs),
+    "nan_to_null": _plain(lambda value: value.fill_nan(None)),
     "wrapping_cast": Function(lambda args: None, _wrapping_cast),
     "round_even": Function(lambda args: None, _round_even),
     "unscaled": Function(lambda args: None, _unscaled),

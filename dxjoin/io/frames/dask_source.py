@@ -39,9 +39,12 @@ class DaskSource:
     def bounds(self, name: str) -> None:
         return None
 
+    def selected(self, selection: Selection) -> Any:
+        return _narrowed(self.frame, set(selection.columns.values()))
+
     def graph(self, selection: Selection) -> tuple[dict[Any, Any], list[Any]]:
         """Tasks, and the keys that give the pandas partitions with just the selected columns."""
-        frame = _narrowed(self.frame, set(selection.columns.values())).optimize()
+        frame = self.selected(selection).optimize()
         return dict(frame.__dask_graph__()), list(frame.__dask_keys__())
 
     def converter(self, selection: Selection) -> Callable[[Any], pl.DataFrame]:
@@ -67,7 +70,7 @@ def open_dask(data: Any, name: str, overrides: schemas.Overrides) -> DaskSource:
         probe = dask.delayed(_schema)
         found = dask.compute(*(probe(x, unsure) for x in _narrowed(frame, unsure).to_delayed()))
         parts += [(f"partition {number}", schema) for number, schema in enumerate(found)]
-    return DaskSource(name, schemas.union(parts, overrides), frame, _paths(frame))
+    return DaskSource(name, schemas.union(parts, overrides), frame, paths_read(frame))
 
 
 def _narrowed(frame: Any, names: set[str]) -> Any:
@@ -85,7 +88,7 @@ def _convert(schema: pa.Schema, selection: Selection, frame: Any) -> pl.DataFram
     return to_partition(columns, len(frame), schema, selection)
 
 
-def _paths(frame: Any) -> list[str]:
+def paths_read(frame: Any) -> list[str]:
     """The files behind `dd.read_parquet`, so that an output cannot replace them."""
     paths: list[str] = []
     for node in frame.expr.walk():
