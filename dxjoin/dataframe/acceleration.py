@@ -8,11 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 
-from dxjoin.dataframe import compatibility
+from dxjoin.dataframe import compatibility, internals
 from dxjoin.errors import InputError
-
-_RUNNING_STAGES = ("simplified-physical", "fused")
-"""The optimiser's earlier stages are asked for only to be looked at."""
 
 
 class Acceleration:
@@ -61,7 +58,9 @@ def accelerate() -> Acceleration:
 def _optimize_until(expr: Any, stage: str) -> Any:
     from dxjoin.dataframe.takeover import take_over
 
-    if stage in _RUNNING_STAGES:
+    # Dask also optimises a frame, without fusing, just to show it or to learn its divisions.
+    computed = stage == "simplified-physical" and not internals.is_a(expr, "expr.Expr")
+    if computed or stage == "fused":
         expr = take_over(expr, everything=True)
     return Acceleration._dasks_own[0](expr, stage)
 

@@ -42,8 +42,12 @@ class Assembly:
         if meta.ndim == 1:
             return pd.Series(arrays[0], index, arrays[0].dtype, meta.name, copy=False)
         # pandas would take an array of objects for text or times, if it were not a Series.
-        columns = [pd.Series(x, copy=False, dtype=object) if x.dtype == object else x for x in arrays]
-        frame = pd.DataFrame(dict(enumerate(columns[:width])), pd.RangeIndex(len(index)), copy=False)
+        columns = [
+            pd.Series(x, copy=False, dtype=object) if x.dtype == object else x for x in arrays
+        ]
+        frame = pd.DataFrame(
+            dict(enumerate(columns[:width])), pd.RangeIndex(len(index)), copy=False
+        )
         frame.columns, frame.index = meta.columns, index
         return frame
 

@@ -19,17 +19,51 @@ class Demand(IntEnum):
 
 
 FINAL = "expr.FinalizeComputeDF"
-_BY_POSITION = """expr.Partitions expr.Sample expr.Split expr.Lengths expr.MemoryUsagePerPartition
-    expr.SetDivisions shuffle.SetIndexBlockwise expr.ResolveOverlappingDivisions""".split()
-_BY_ORDER = """groupby.First groupby.Last groupby.Head groupby.IdxMin groupby.Unique
-    reductions.IdxMin reductions.IsMonotonicIncreasing reductions.CustomReduction str_accessor.Cat
-    reductions.PivotTable reductions.DropDuplicates expr.MapOverlap groupby.GroupByShift
-    groupby.GroupByBFill""".split()
-_BY_ROWS = """groupby.Median reductions.ApplyConcatApply shuffle.BaseSetIndexSortValues
-    shuffle.ShuffleBase quantile.SeriesQuantile quantiles.RepartitionQuantiles""".split()
+_BY_POSITION = [
+    "expr.Partitions",
+    "expr.Sample",
+    "expr.Split",
+    "expr.Lengths",
+    "expr.MemoryUsagePerPartition",
+    "expr.SetDivisions",
+    "shuffle.SetIndexBlockwise",
+    "expr.ResolveOverlappingDivisions",
+]
+_BY_ORDER = [
+    "groupby.First",
+    "groupby.Last",
+    "groupby.Head",
+    "groupby.IdxMin",
+    "groupby.Unique",
+    "reductions.IdxMin",
+    "reductions.IsMonotonicIncreasing",
+    "reductions.CustomReduction",
+    "str_accessor.Cat",
+    "reductions.PivotTable",
+    "reductions.DropDuplicates",
+    "expr.MapOverlap",
+    "groupby.GroupByShift",
+    "groupby.GroupByBFill",
+]
+_BY_ROWS = [
+    "groupby.Median",
+    "reductions.ApplyConcatApply",
+    "shuffle.BaseSetIndexSortValues",
+    "shuffle.ShuffleBase",
+    "quantile.SeriesQuantile",
+    "quantiles.RepartitionQuantiles",
+]
 _BY_ARRANGEMENT = ("expr.MapPartitions", "groupby.GroupByApply")
-_PASSING = """expr.Blockwise repartition.Repartition concat.Concat merge.Merge
-    io.parquet.ToParquet dxjoin.Requested dask.FinalizeCompute dask._ExprSequence""".split()
+_PASSING = [
+    "expr.Blockwise",
+    "repartition.Repartition",
+    "concat.Concat",
+    "merge.Merge",
+    "io.parquet.ToParquet",
+    "dxjoin.Requested",
+    "dask.FinalizeCompute",
+    "dask._ExprSequence",
+]
 
 
 def of_operands(expr: DaskExpr, own: Demand) -> Demand:
@@ -63,7 +97,11 @@ def unmet(demand: Demand, frame: Frame) -> str | None:
         return "its index numbers the rows in an earlier order"
     if demand is Demand.PARTITIONS:
         return "a later step relies on what each partition holds"
-    if demand is Demand.ORDER and rows.arrangement is not Arrangement.FREE and not rows.chosen_order:
+    if (
+        demand is Demand.ORDER
+        and rows.arrangement is not Arrangement.FREE
+        and not rows.chosen_order
+    ):
         return "a later step relies on the order of the rows"
     if demand is Demand.ARRANGEMENT and rows.arrangement is Arrangement.ARRANGED:
         return "the program has sorted or partitioned its rows"

@@ -142,4 +142,6 @@ def _unpickle(array: pa.Array, dtype: Any) -> Any:
     loaded = [*map(pickle.loads, encoded.dictionary.to_pylist()), np.nan]
     objects = np.fromiter(loaded, dtype=object, count=len(loaded))
     values = objects[encoded.indices.fill_null(-1).to_numpy()]
-    return values if dtype == np.dtype(object) else pd.Series(values, dtype=object).astype(dtype).array
+    return (
+        values if dtype == np.dtype(object) else pd.Series(values, dtype=object).astype(dtype).array
+    )

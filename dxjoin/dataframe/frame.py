@@ -102,7 +102,6 @@ class Frame:
 def dtypes_of(expr: DaskExpr) -> list[Any]:
     """What Dask declares for the columns of a frame, for a series or for a scalar."""
 
-
     meta = expr._meta
     if getattr(meta, "ndim", 0) == 2:
         return list(meta.dtypes)

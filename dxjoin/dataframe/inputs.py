@@ -110,7 +110,9 @@ class Input:
 
     def _is_arranged(self) -> bool:
         expr = self.expr
-        while internals.is_a(expr, "expr.Blockwise", "repartition.Repartition", internals.REQUESTED):
+        while internals.is_a(
+            expr, "expr.Blockwise", "repartition.Repartition", internals.REQUESTED
+        ):
             if not (below := internals.row_inputs(expr)):
                 break
             expr = below[0]
@@ -143,7 +145,10 @@ class Input:
     def _categories(self, position: int) -> Any:
         expr, places = self._narrowed([position])
         found = new_collection(expr).map_partitions(
-            _no_values, places[position], meta=pd.Series([], dtype="category"), enforce_metadata=False
+            _no_values,
+            places[position],
+            meta=pd.Series([], dtype="category"),
+            enforce_metadata=False,
         )
         return found.clear_divisions().compute().dtype
 

@@ -134,4 +134,6 @@ def _requested(make: Callable[[], dd.DataFrame], options: dict[str, Any]) -> dd.
     node = merged.expr.frame if renamed else merged.expr
     request = Request(options, only_here=internals.kind(node) == "merge_asof.MergeAsof")
     marked = Requested(node, Opaque(request) if options else Opaque(request, "no options"))
-    return new_collection(type(merged.expr)(marked, *merged.expr.operands[1:]) if renamed else marked)
+    return new_collection(
+        type(merged.expr)(marked, *merged.expr.operands[1:]) if renamed else marked
+    )

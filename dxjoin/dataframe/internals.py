@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
-
 DaskExpr: TypeAlias = Any
 
 _PACKAGE = "dask.dataframe.dask_expr."

@@ -9,15 +9,16 @@ from functools import cached_property
 from typing import Any
 
 from dask.dataframe.dask_expr._expr import Expr
+from dask.task_spec import Alias
 
 from dxjoin.dataframe import internals
 from dxjoin.dataframe.internals import DaskExpr
-from dxjoin.dataframe.nodes import Opaque
+from dxjoin.dataframe.nodes import Opaque, Planned
 from dxjoin.dataframe.takeover import take_over, without_requests
 
 
 class Requested(Expr):
-    """The merge below it is to run here. With no request, it stands over a whole expression."""
+    """The merge below it is to run here."""
 
     _parameters = ["frame", "request"]  # noqa: RUF012
 
@@ -27,7 +28,7 @@ class Requested(Expr):
 
     @property
     def _only_here(self) -> bool:
-        return bool(self.request and self.request.value.only_here)
+        return bool(self.request.value.only_here)
 
     def _divisions(self) -> Any:
         if self._only_here:
@@ -35,11 +36,7 @@ class Requested(Expr):
         return self.frame.divisions
 
     def simplify_once(self, dependents: Any, simplified: Any) -> DaskExpr:
-        root = _root(self, dependents)
-        return self if root is self else _Climber(Opaque(self, self._name), Opaque(root, root._name))
-
-    def _tune_down(self) -> DaskExpr:
-        return take_over(self if self.request else self.frame, everything=False).simplify()
+        return _Climber(_hidden(self), _hidden(_root(self, dependents)))
 
     def _lower(self) -> DaskExpr:
         """Dask lowers with no optimising when it is asked for the graph itself."""
@@ -71,15 +68,58 @@ class _Climber(Expr):
             return None
         others = {x._name: x.step.value for x in parent.walk() if isinstance(x, _Climber)}
         step = internals.replaced(parent, others)
-        return _Climber(Opaque(step, step._name), self.root)
+        return _Climber(_hidden(step), self.root)
 
     def simplify_once(self, dependents: Any, simplified: Any) -> DaskExpr:
         if not dependents[self._name]:
-            return Requested(self.root.value, None)
+            return _Whole(self.root)
         return self.step.value if self._is_astray(dependents) else self
 
     def _lower(self) -> DaskExpr:
         return without_requests(self.step.value)
+
+
+class _Whole(Expr):
+    """A whole expression that has requests in it.
+
+    A computation runs it at once. A frame runs only if it is then fused, as for `persist`, since
+    Dask also optimises a frame just to learn its divisions.
+    """
+
+    _parameters = ["root"]  # noqa: RUF012
+
+    @cached_property
+    def _meta(self) -> Any:
+        return self.root.value._meta
+
+    def _divisions(self) -> Any:
+        root = self.root.value
+        if internals.kind(root) == "repartition.Repartition":
+            root = type(root)(Planned(Opaque(root.frame), False), *root.operands[1:])
+        return root.divisions
+
+    def simplify_once(self, dependents: Any, simplified: Any) -> DaskExpr:
+        return self.root.value if dependents[self._name] else self
+
+    def _tune_down(self) -> DaskExpr | None:
+        if internals.is_a(self.root.value, "expr.Expr"):
+            return None
+        return take_over(self.root.value, everything=False).simplify()
+
+    def _lower(self) -> DaskExpr | None:
+        return self._tune_down()
+
+    def fuse(self) -> DaskExpr:
+        return take_over(self.root.value, everything=False).optimize(fuse=True)
+
+    def _layer(self) -> dict[Any, Any]:
+        run = self.fuse()
+        keys = zip(self.__dask_keys__(), run.__dask_keys__(), strict=True)
+        return {**run.__dask_graph__(), **{own: Alias(own, key) for own, key in keys}}
+
+
+def _hidden(expr: DaskExpr) -> Opaque:
+    return Opaque(expr, expr._name)
 
 
 def _root(expr: DaskExpr, dependents: Any) -> DaskExpr:

@@ -51,7 +51,9 @@ class Runner:
         plan = plan_of(self._scope, region, values, in_order)
         schema = pa.schema((column.id, column.type) for column in plan.columns)
         if frame.rows is None:
-            [array] = Assembly(frame.meta, schema, outputs).arrays(execution.collect(plan, options)[0])
+            [array] = Assembly(frame.meta, schema, outputs).arrays(
+                execution.collect(plan, options)[0]
+            )
             return _scalar(root, pd.Series(array).iloc[0])
         meta = frame.meta.iloc[:, list(places)] if frame.meta.ndim == 2 else frame.meta
         counted = frame.index is Numbering.IN_ORDER and self._scope.partitions[root._name] == 1

@@ -29,7 +29,7 @@ class Scope:
     """By the name of Dask's expression: those that a step above may take in."""
     partitions: dict[str, int] = field(default_factory=dict)
     methods: dict[str, Any] = field(default_factory=dict)
-    """The methods that `dx.merge` was told to use."""
+    """The method of each merge that has to run here, as `dx.merge` was given options."""
     inputs: dict[str, Input] = field(default_factory=dict)
     used: dict[str, bool] = field(default_factory=dict)
     """The operands that the present step has asked for, and whether it took each as an input."""

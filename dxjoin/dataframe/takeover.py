@@ -105,10 +105,11 @@ class Takeover:
         self.requests: dict[str, Request] = {
             marked._name: node.request.value
             for node in self.nodes
-            if internals.kind(node) == internals.REQUESTED and node.request
+            if internals.kind(node) == internals.REQUESTED
             for marked in (node, node.frame)
         }
-        methods = {name: Options.resolve(**x.options).method for name, x in self.requests.items()}
+        bound = {name: x.options for name, x in self.requests.items() if x.binding}
+        methods = {name: Options.resolve(**options).method for name, options in bound.items()}
         self.translation = Translation(self.nodes, self.resolve, methods)
         self.placement = Placer(self.nodes, self.translation, self.requests, everything).place()
         self._runner = Runner(self.translation.scope)
@@ -120,8 +121,7 @@ class Takeover:
                 self._planned[name] = Planned(Opaque(node), name in self.placement.whole)
             elif (reason := self.placement.reasons.get(name)) is not None:
                 self._planned[name] = _in_dasks_terms(node, self._planned)
-                bound = name in self.requests and self.requests[name].binding
-                if bound and internals.kind(node) in internals.MERGES:
+                if name in bound and internals.kind(node) in internals.MERGES:
                     raise OptionError(f"dxjoin cannot run this merge: {reason}. Use Dask's own.")
 
     def options(self, region: Region) -> Options:

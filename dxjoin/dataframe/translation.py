@@ -29,7 +29,9 @@ class Region:
 
 
 class Translation:
-    def __init__(self, nodes: Sequence[DaskExpr], resolve: Resolve, methods: dict[str, Any]) -> None:
+    def __init__(
+        self, nodes: Sequence[DaskExpr], resolve: Resolve, methods: dict[str, Any]
+    ) -> None:
         """Each node comes after its operands."""
         self._nodes = nodes
         self.scope = Scope(STEPS, resolve, methods=methods)

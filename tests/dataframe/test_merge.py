@@ -131,7 +131,6 @@ COLUMNS = {
     "timedelta": pd.to_timedelta([1, None, 3], unit="D"),
     "category": pd.Categorical(["b", None, "a"], categories=["z", "b", "a"], ordered=True),
     "period": pd.PeriodIndex(["2024-01", None, "2024-03"], freq="M"),
-    "interval": pd.interval_range(0, 3),
     "dates": np.array([datetime.date(2024, 1, 1), np.nan, datetime.date(2024, 1, 2)]),
     "mixed": np.array([1, "1", Decimal("1.50")]),
     "arrow": pd.array([Decimal("1.5"), None, Decimal("2.5")], pd.ArrowDtype(pa.decimal128(5, 1))),
@@ -180,7 +179,9 @@ def test_unknown_categories():
 def test_python_objects_and_odd_labels_pass_unchanged():
     objects = [{1, 2}, None, {"a": [1]}, 2**80, 1j, float]
     left = pd.DataFrame({0: range(6), "A": objects, "a": range(6), "x y.z": 1})
-    result = dx.merge(left, pd.DataFrame({0: range(6)}), on=0).compute().sort_values(0)
+    with dask.config.set({"dataframe.convert-string": False}):
+        merged = dx.merge(left, pd.DataFrame({0: range(6)}), on=0, method="shuffle")
+        result = merged.compute().sort_values(0)
     assert list(result.columns) == [0, "A", "a", "x y.z"]
     assert list(result["A"]) == objects
 

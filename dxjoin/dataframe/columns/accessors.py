@@ -29,7 +29,9 @@ _PARTS = {name: name for name in ("year", "quarter", "month", "day", "hour", "mi
 _PARTS |= dict.fromkeys(("dayofyear", "day_of_year"), "doy")
 _PARTS |= dict.fromkeys(("dayofweek", "day_of_week", "weekday"), "isodow")
 _FLOORS = {"D": "day", "h": "hour", "min": "minute", "s": "second"}
-_PLAIN_PATTERN = re.compile(r"(?:[\w ,#:;/'\"@%=<>!-]|[.|^*+?()]|\[\^?[\w -]+\]|\\[.|*+?()])*", re.A)
+_PLAIN_PATTERN = re.compile(
+    r"(?:[\w ,#:;/'\"@%=<>!-]|[.|^*+?()]|\[\^?[\w -]+\]|\\[.|*+?()])*", re.A
+)
 """Regular expressions that mean the same to Python, to Arrow and to the engine."""
 
 GapOf = Callable[[Value], frozenset[Gap]]
@@ -100,7 +102,9 @@ def _affix(function: str) -> Callable[..., Value]:
     return test
 
 
-def _slice(dtype: Any, value: Value, start: Any = None, stop: Any = None, step: Any = None) -> Value:
+def _slice(
+    dtype: Any, value: Value, start: Any = None, stop: Any = None, step: Any = None
+) -> Value:
     whole = all(x is None or type(x) is int for x in (start, stop))
     require(whole and step in (None, 1), "its slice is unusual")
     text, start = value.expr, start or 0

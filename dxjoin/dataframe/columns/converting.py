@@ -182,7 +182,7 @@ def clip(value: Value, lower: Any, upper: Any) -> Value:
 
 def mapped(value: Value, mapping: Any) -> Value:
     """`Series.map` of a dict from text or integers, to text or floats."""
-    require(type(mapping) is dict, "it calls a Python function")
+    require(mapping.__class__ is dict, "it calls a Python function")
     require(0 < len(mapping) <= _MOST_MAPPED, "its dict is too large")
     require(value.kind in ("text", "int"), f"it maps {value.dtype}")
     keys, results = pd.Index(list(mapping)), pd.Series(list(mapping.values()))

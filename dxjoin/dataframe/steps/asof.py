@@ -51,7 +51,16 @@ def _merge_asof(scope: Scope, expr: DaskExpr) -> Frame:
     on = left.keys[0].expr, right.keys[0].expr
     strict, method = not expr.allow_exact_matches, scope.methods.get(expr._name)
     plan = asof_join(
-        left_plan, right.plan, "left", equal, on, expr.direction, strict, expr.tolerance, None, method
+        left_plan,
+        right.plan,
+        "left",
+        equal,
+        on,
+        expr.direction,
+        strict,
+        expr.tolerance,
+        None,
+        method,
     )
     right = right.thinned().padded(Gap(Filter(plan, call("is_null", on[1]))))
     own, other = frames[0].labels, frames[1].labels

@@ -77,7 +77,10 @@ def fields_at(frame: Frame, positions: Sequence[int]) -> list[Value]:
 
 
 def sides(
-    scope: Scope, frames: Sequence[Frame], keys: Sequence[list[int]], merged: Mapping[int, MergedKey]
+    scope: Scope,
+    frames: Sequence[Frame],
+    keys: Sequence[list[int]],
+    merged: Mapping[int, MergedKey],
 ) -> list[Side]:
     compared = list(map(_comparable, *map(fields_at, frames, keys)))
     shown = {}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pandas as pd
 import pyarrow as pa
 
 from dxjoin.dataframe.columns.value import Gap, Value, require
@@ -33,6 +34,8 @@ def _merge(scope: Scope, expr: DaskExpr) -> Frame:
         for place, origin in enumerate(layout)
         if origin.left is not None and origin.right is not None
     }
+    if how in ("right", "outer"):
+        merged = {n: _widened(scope, expr, key) for n, key in merged.items()}
     left, right = merge_sides(scope, expr, [ours.keys(), theirs.keys()], merged)
     condition = call("and", *map(_equality, left.keys, right.keys))
     left_plan, on_left = _marked(left.plan, expr.indicator and how in ("right", "outer"))
@@ -57,6 +60,16 @@ def _merge(scope: Scope, expr: DaskExpr) -> Frame:
         if position is not None and side.frame.index is not Numbering.ANY:
             numbering = Numbering.LOST
     return Frame(rows, tuple(columns), index or numbering)
+
+
+def _widened(scope: Scope, expr: DaskExpr, key: MergedKey) -> MergedKey:
+    """A key of two dtypes has the left one in a partition with no row from the right alone."""
+    a, b = (dtypes(x._meta)[i] for x, i in zip((expr.left, expr.right), key.positions, strict=True))
+    if a == b or not all(x.kind in "iuf" for x in (a, b)):
+        return key
+    common = pd.concat([pd.Series([], dtype=a), pd.Series([], dtype=b)]).dtype
+    require(common == a or expr._name in scope.methods, "its key's dtype depends on the rows")
+    return replace(key, dtype=common)
 
 
 def _equality(a: Value, b: Value) -> Expr:
