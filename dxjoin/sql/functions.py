@@ -2,16 +2,16 @@
 
 import difflib
 from collections.abc import Callable, Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 
 from dxjoin import types
 from dxjoin.errors import QueryError
 from dxjoin.expr import call, cast, literal
 from dxjoin.expr.functions import FUNCTIONS, numpy_rules
-from dxjoin.expr.functions.base import DATE, TEXT
+from dxjoin.expr.functions.base import BIGINT, DATE, TEXT
 from dxjoin.expr.functions.comparison import COMPARISONS
-from dxjoin.expr.functions.temporal import PART_FUNCTIONS
+from dxjoin.expr.functions.temporal import MICROSECONDS, PART_FUNCTIONS
 from dxjoin.expr.tree import Call, Expr
 from dxjoin.sql import access
 from dxjoin.sql.aggregate_functions import AGGREGATE_NAMES
@@ -38,6 +38,12 @@ _NAMES = {name: name for name in FUNCTIONS if name not in _OPERATORS} | {
     "instr": "strpos",
     "lcase": "lower",
     "array_contains": "list_contains",
+    "array_cat": "list_concat",
+    "array_concat": "list_concat",
+    "array_sort": "list_sort",
+    "datesub": "date_sub",
+    "list_cat": "list_concat",
+    "list_pack": "list_value",
     "base64": "to_base64",
     "from_hex": "unhex",
     "ord": "unicode",
@@ -75,6 +81,18 @@ def _full_match(text: Expr, pattern: Expr) -> Expr:
     return call("regexp_matches", text, whole)
 
 
+def _least_multiple(a: Expr, b: Expr) -> Expr:
+    divisor = call("greatest", call("gcd", a, b), literal(1))
+    return call("abs", call("mul", call("idiv", a, divisor), b))
+
+
+def _units(unit: str, count: Expr) -> Expr:
+    if types.is_integer(count.type):
+        return call("mul", literal(timedelta(microseconds=MICROSECONDS[unit])), count)
+    ticks = cast(call("mul", count, literal(MICROSECONDS[unit])), BIGINT)
+    return _units("microsecond", ticks)
+
+
 def _contains(whole: Expr, part: Expr) -> Expr:
     return call("list_contains" if types.is_list(whole.type) else "contains", whole, part)
 
@@ -94,6 +112,9 @@ _MACROS: dict[str, tuple[int | None, Callable[..., Expr]]] = {
     "isinf": (1, _is_infinite),
     "isfinite": (1, _is_finite),
     "regexp_full_match": (2, _full_match),
+    "bit_length": (1, lambda text: call("mul", call("strlen", text), literal(8))),
+    "lcm": (2, _least_multiple),
+    **{f"to_{unit}s": (1, partial(_units, unit)) for unit in MICROSECONDS},
     "typeof": (1, lambda value: literal(types.describe(value.type), TEXT)),
     "contains": (2, _contains),
     "timezone": (2, lambda zone, moment: call("at_time_zone", moment, zone)),

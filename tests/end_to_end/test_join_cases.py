@@ -22,6 +22,9 @@ def methods_for(how):
     return ("auto", "shuffle") if how == "full" else METHODS
 
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
+
 @pytest.fixture(params=METHODS)
 def method(request):
     return request.param

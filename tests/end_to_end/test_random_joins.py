@@ -169,7 +169,9 @@ def check_random_query(seed, folder):
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_in_this_process(seed, tmp_path):
+def test_in_this_process(seed, tmp_path, request):
+    if seed % 3:
+        request.getfixturevalue("large_paths")
     check_random_query(seed, tmp_path)
 
 

@@ -174,6 +174,10 @@ time_bucket(interval 1 day, ti)::text; greatest(di, ts)::text; di || ''
 md5(s)::uuid::text; try_cast(s as uuid)::text; md5(p)::uuid > '80000000-0000-0000-0000-000000000000'
 (i, t) < (3, 0); (i, t) >= (2, 7); (i, t) <> (2, 7); strptime('2020-03', '%Y-%m')
 epoch_ms(ts + interval 600 microsecond); string_split(s, ',')
+repeat(s, i); translate(s, 'abc', 'x'); strip_accents(s); regexp_extract_all(s, '[a-c]+'); even(f)
+round_even(f, 0); tanh(f); gcd(b, i::bigint); lcm(b, 6); bit_length(s); list_concat(l, [1], l)
+list_reverse(l); map_keys(mp); map_values(mp); d + to_days(i); ts - to_seconds(f); hour(d - ts)
+minute(ts - d); date_sub('month', d, date '2020-02-29'); date_sub('hour', ts, d); second(ts - d)
 coalesce(t, i, s::int); case when s = '12' then s::int end
 """
 

@@ -65,10 +65,11 @@ def test_a_large_expression_has_its_answer(name):
 
 def test_a_deep_expression_goes_through_every_part_of_a_plan(client):
     total = CASES["sum"][0]
-    text = f"""select {total} as k, sum({total}) from t join (select x as y from t) on {total} = y * 500
+    text = f"""select {total} as k, median({total}), arg_max(x, y)
+        from t join (select x as y from t) on {total} = y * 500
         where {total} > 500 group by {total} order by k"""
     query = dx.sql(text, {"t": TABLE})
-    assert rows(query) == [(500 * x, 500 * x) for x in XS[2:]]
+    assert rows(query) == [(500 * x, 500 * x, x) for x in XS[2:]]
     assert "x + x" in str(query.explain())
     assert dx.scan(TABLE).with_columns(k=total).filter(f"{total} < k + x").count() == len(XS) - 1
 

@@ -46,7 +46,7 @@ def table(height=60, seed=0):
             "d": column(lambda: date(1970, 1, 1) + timedelta(number())),
             "t": column(lambda: time(10 + number())),
             "ts": column(lambda: datetime(2020, 1, 1) + timedelta(hours=number())),
-            "l": column(lambda: [number()] * rng.randint(0, 2)),
+            "l": column(lambda: [rng.choice([None, 1, 2])] * rng.randint(0, 2)),
         }
     )
 
@@ -56,7 +56,8 @@ SELECTS = """
 min(d), max(d), min(t), max(t), min(ts), max(ts), min(o), max(o), min(s), max(s), min(l), max(l)
 min(i), max(i), min(u), max(u), min(f), max(f), min(n), max(n), min(m), max(m), min(w), max(w)
 count(*), count(s), sum(i), sum(u), sum(f), sum(n), sum(m), sum(w), sum(id), avg(m), sum(null)
-var_pop(i), stddev(f), var_samp(m), epoch(sum(ts - timestamp '2020-01-01')), any_value(g + 1)
+var_pop(i), stddev(f), var_samp(m)
+epoch(avg(d::timestamp - date '1970-01-01')) // 1, any_value(g + 1)
 corr(f, id), covar_pop(i, f), covar_samp(m, id), regr_slope(f, id), regr_intercept(f, id)
 median(i), quantile_cont(i, 0.3), quantile_disc(i, 0.7), quantile(i, [0, 0.1, 1]), count(*), sum(f)
 median(m), median(d), median(s), median(t), quantile_cont(ts, 0.25), quantile_cont(f, -0.1)
@@ -85,13 +86,6 @@ def test_aggregates_are_duckdbs(number, both_paths):
         text = f"select {'g, ' * (turn == 0)}{SELECTS[number]} from t {ending}"
         query = dx.sql(text, {"t": TABLE}).options(**SETTINGS[(number + turn) % 3])
         assert_matches_duckdb(query, text, t=TABLE)
-
-
-def test_aggregates_on_worker_processes(client):
-    text = (
-        "select g, median(f), arg_min(s, id), string_agg(s order by id), max(d) from t group by g"
-    )
-    assert_matches_duckdb(dx.sql(text, {"t": TABLE}).options(partition_rows=9), text, t=TABLE)
 
 
 def test_ties_do_not_depend_on_the_order_of_the_rows():

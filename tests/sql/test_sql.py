@@ -96,6 +96,8 @@ select x from a order by s, -k, 1 -- ordered
 select -x as x from a order by x -- ordered
 select * from a order by all desc -- ordered
 select f from b order by f -- ordered
+select [k, x] as l from a order by l -- ordered
+select x from a order by {'s': s, 'l': [k, x]} desc -- ordered
 select s from a group by s order by sum(x) desc, s -- ordered
 select distinct k from a order by -k limit 2 offset 1 -- ordered
 select k from a order by k offset 5 -- ordered
@@ -146,7 +148,7 @@ from a where k in (select c.k from c left join b on b.k = c.k and y = x where y 
 
 
 @pytest.mark.parametrize("text", QUERIES)
-def test_the_answer_is_duckdbs(text):
+def test_the_answer_is_duckdbs(text, both_paths):
     actual = dx.sql(text, tables=TABLES).options(partition_rows=3, buckets=2).to_arrow()
     expected = duck(text, **TABLES)
     assert_same_rows(actual, expected, ordered="-- ordered" in text)

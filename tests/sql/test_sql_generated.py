@@ -12,7 +12,9 @@ SETTINGS = [{}, {"partition_rows": 4, "buckets": 3}]
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("DXJOIN_SQL_SEEDS", "120"))))
-def test_a_generated_query_gives_duckdbs_answer(seed):
+def test_a_generated_query_gives_duckdbs_answer(seed, request):
+    if seed % 4 > 1:
+        request.getfixturevalue("large_paths")
     data = tables(seed)
     text, ordered = Queries(seed).query()
     query = dx.sql(text, tables=data).options(**SETTINGS[seed % 2])

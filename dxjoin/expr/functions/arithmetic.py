@@ -21,9 +21,11 @@ from dxjoin.expr.functions.base import (
     Signature,
     a_double,
     a_number,
+    an_integer,
     common_type,
     compute,
     integer_range,
+    on_values,
     quotient,
     simple,
     takes,
@@ -174,6 +176,11 @@ def _sign_change(call: Call, value: pl.Expr) -> pl.Expr:
     return (0 - wide if call.function == "neg" else wide.abs()).cast(types.storage(call.type))
 
 
+def _common_divisor(call: Call, a: pl.Series, b: pl.Series) -> pl.Series:
+    result = pl.Series(np.gcd(a.fill_null(0).to_numpy(), b.fill_null(0).to_numpy()))
+    return result.set(a.is_null() | b.is_null(), None)
+
+
 def _logarithm(first: pl.Expr, second: pl.Expr | None = None) -> pl.Expr:
     return first.log10() if second is None else quotient(second.log10(), first.log10())
 
@@ -191,6 +198,11 @@ _UNARY = {
     "asin": pl.Expr.arcsin,
     "acos": pl.Expr.arccos,
     "atan": pl.Expr.arctan,
+    "sinh": pl.Expr.sinh,
+    "cosh": pl.Expr.cosh,
+    "tanh": pl.Expr.tanh,
+    "cot": pl.Expr.cot,
+    "even": lambda x: (x.abs() / 2).ceil() * 2 * x.sign(),
     "degrees": pl.Expr.degrees,
     "radians": pl.Expr.radians,
 }
@@ -212,6 +224,7 @@ FUNCTIONS = {
     ),
     "sign": simple(takes(a_double, gives=pa.int8()), lambda x: x.fill_nan(0).sign()),
     "pow": simple(takes(a_double, a_double), pl.Expr.pow),
+    "gcd": on_values(takes(an_integer, an_integer), _common_divisor),
     "atan2": simple(takes(a_double, a_double), pl.arctan2),
     "log": simple(takes(a_double, a_double, optional=1), _logarithm),
     "pi": simple(takes(gives=DOUBLE), lambda: pl.lit(np.pi)),

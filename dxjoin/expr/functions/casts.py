@@ -143,6 +143,13 @@ def _print_interval(value: pl.Expr, source: pa.DataType, target: pa.DataType) ->
     return unless_null(pl.concat_str(parts, separator=" ", ignore_nulls=True), value)
 
 
+def _decoded(value: bytes) -> str | None:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return None
+
+
 def _each_item(items: pl.Expr, source: pa.DataType, target: pa.DataType) -> pl.Expr:
     given, wanted = (types.decoded(type.field(0).type) for type in (source, target))
     convert = conversion(given, wanted)
@@ -155,7 +162,7 @@ def _is_exact(type: pa.DataType) -> bool:
 
 
 def _prints_natively(type: pa.DataType) -> bool:
-    return _is_exact(type) or types.is_boolean(type) or types.is_date(type) or types.is_binary(type)
+    return _is_exact(type) or types.is_boolean(type) or types.is_date(type)
 
 
 # The first row that accepts the source and the target applies.
@@ -182,6 +189,7 @@ _CONVERSIONS: list[tuple[Test, Test, Conversion]] = [
     (types.is_duration, types.is_text, _print_interval),
     (types.is_float, types.is_text, _print_float),
     (lambda type: types.is_timestamp(type) or types.is_time(type), types.is_text, _print_clock),
+    (types.is_binary, types.is_text, lambda value, *_: value.map_elements(_decoded, pl.String)),
     (_prints_natively, types.is_text, _native),
 ]
 
@@ -238,6 +246,8 @@ def _can_fail(call: Call) -> bool:
 
 def _checked(call: Call, frame: pl.DataFrame, value: pl.Expr) -> pl.Series:
     source = compute(frame, value)
+    if types.is_binary(call.args[0].type) and types.is_text(call.type):
+        return source.cast(pl.String)
     if types.is_text(call.args[0].type) and types.is_integer(call.type):
         digits = source.cast(types.storage(call.type), strict=False)
         if digits.null_count() == source.null_count():
@@ -246,7 +256,8 @@ def _checked(call: Call, frame: pl.DataFrame, value: pl.Expr) -> pl.Series:
     while isinstance(source.dtype, pl.List) and isinstance(result.dtype, pl.List):
         source, result = source.explode(), result.explode()
     if result.null_count() > source.null_count():
-        culprit = source.filter(result.is_null()).drop_nulls()[0]
+        culprits = source.filter(result.is_null()).drop_nulls().head(1)
+        culprit = (culprits.cast(pl.String) if types.is_moment(call.args[0].type) else culprits)[0]
         raise BadValueError(
             f"{str(culprit)[:60]!r} is not a valid {types.describe(call.type)}. "
             "Use TRY_CAST to get null instead"

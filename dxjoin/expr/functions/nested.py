@@ -18,14 +18,17 @@ from dxjoin.expr.functions.base import (
     common_type,
     constant,
     on_values,
-    parameter,
     simple,
     takes,
     unless_null,
 )
 from dxjoin.expr.tree import Call, Column, Expr, Literal
 
-a_list = parameter(types.is_list, pa.large_list(pa.null()))
+
+def a_list(arg: Expr) -> pa.DataType | None:
+    if types.is_null(arg.type):
+        return pa.large_list(pa.null())
+    return arg.type if types.is_list(arg.type) else None
 
 
 def _item_type(arg: Expr) -> pa.DataType:
@@ -110,6 +113,24 @@ def _search_rule(args: Sequence[Expr]) -> Signature | None:
     return None if type is None else ((pa.large_list(type), type), BOOLEAN)
 
 
+def _concat_rule(args: Sequence[Expr]) -> Signature | None:
+    type = common_type(args) if args and all(map(a_list, args)) else None
+    return ([type] * len(args), type) if type is not None and types.is_list(type) else None
+
+
+def _concatenated(call: Call, *lists: pl.Expr) -> pl.Expr:
+    return pl.concat_list([x.fill_null(pl.lit([], types.storage(call.type))) for x in lists])
+
+
+def _entries(field: int) -> Function:
+    def rule(args: Sequence[Expr]) -> Signature | None:
+        if len(args) != 1 or not pa.types.is_map(types.decoded(args[0].type)):
+            return None
+        return [args[0].type], pa.large_list(_item_type(args[0]).field(field).type)
+
+    return simple(rule, lambda entries: entries.list.eval(pl.element().struct[field]))
+
+
 def _map_rule(args: Sequence[Expr]) -> Signature | None:
     if len(args) != 2 or not pa.types.is_map(type := types.decoded(args[0].type)):
         return None
@@ -171,6 +192,10 @@ FUNCTIONS = {
     "list_contains": simple(
         _search_rule, lambda items, item: unless_null(items.list.contains(item), item)
     ),
+    "list_concat": Function(_concat_rule, _concatenated, strict=False),
+    "list_reverse": simple(takes(a_list), lambda items: items.list.reverse()),
+    "map_keys": _entries(0),
+    "map_values": _entries(1),
     "list_sort": simple(takes(a_list), lambda items: items.list.sort(nulls_last=True)),
     "sorted_values": on_values(_sorted_values_rule, _sorted_values),
     "array_to_string": simple(takes(_a_text_list, a_text, gives=TEXT), _joined),

@@ -10,6 +10,7 @@ from dxjoin.expr.functions.base import (
     DOUBLE,
     Function,
     Signature,
+    a_double,
     a_number,
     an_integer,
     constant,
@@ -27,10 +28,15 @@ def _rule(args: Sequence[Expr]) -> Signature | None:
     if (signature := takes(a_number, an_integer, optional=1)(args)) is None:
         return None
     wanted, type = signature
-    places = int(_places(args))
+    if not isinstance(places := _places(args), int):
+        return None
     if types.is_decimal(type):
         type = pa.decimal128(type.precision, min(max(places, 0), type.scale))
     return wanted, type
+
+
+def _even_rule(args: Sequence[Expr]) -> Signature | None:
+    return _rule(args) and takes(a_double, an_integer)(args)
 
 
 def _whole_rule(args: Sequence[Expr]) -> Signature | None:
@@ -55,6 +61,8 @@ def drop_digits(how: str, unscaled: pl.Expr, digits: int) -> pl.Expr:
 
 def _round_float(how: str, value: pl.Expr, places: int) -> pl.Expr:
     def whole(x: pl.Expr) -> pl.Expr:
+        if how == "round_even":
+            return x.round(0, mode="half_to_even")
         if how == "round":
             return x.round(0, mode="half_away_from_zero")
         return x.truncate(0) if how == "trunc" else getattr(x, how)()
@@ -105,6 +113,7 @@ def _can_carry(call: Call) -> bool:
 
 FUNCTIONS = {
     "round": Function(_rule, _build, _can_carry),
+    "round_even": Function(_even_rule, _build),
     "interpolate": Function(lambda args: ([arg.type for arg in args], args[0].type), _interpolate),
     "trunc": Function(_rule, _build),
     "floor": Function(_whole_rule, _build),

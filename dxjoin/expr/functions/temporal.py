@@ -142,7 +142,7 @@ def _part_rule(args: Sequence[Expr]) -> Signature | None:
         or (types.is_date(type) and part not in _CLOCK)
         or types.is_timestamp(type)
     )
-    if types.is_duration(type) and part in ("epoch", "day"):
+    if types.is_duration(type) and part in ("epoch", "day", *_CLOCK):
         wanted = INTERVAL
     elif (wanted := type if as_is else a_timestamp(args[1])) is None:
         return None
@@ -152,7 +152,12 @@ def _part_rule(args: Sequence[Expr]) -> Signature | None:
 def _part(call: Call, _: pl.Expr, value: pl.Expr) -> pl.Expr:
     part = _unit(call.args[0], list(PARTS))
     if types.is_duration(call.args[1].type):
-        return value.dt.total_days() if part == "day" else quotient(value.to_physical(), 1e6)
+        ticks = value.to_physical()
+        if part == "epoch":
+            return quotient(ticks, 1e6)
+        larger = MICROSECONDS.get({"day": "", "hour": "day", "minute": "hour"}.get(part, "minute"))
+        rest = ticks - ticks.truncdiv(larger) * larger if larger else ticks
+        return rest.truncdiv(MICROSECONDS[part])
     return PARTS[part](value).cast(types.storage(call.type))
 
 
@@ -173,17 +178,32 @@ def _truncate(call: Call, _: pl.Expr, value: pl.Expr) -> pl.Expr:
     return value.dt.truncate("1w" if unit == "week" else f"{MICROSECONDS[unit]}us")
 
 
+def month_number(value: pl.Expr) -> pl.Expr:
+    return value.dt.year().cast(pl.Int64) * 12 + value.dt.month() - 1
+
+
 def _boundaries(call: Call, _: pl.Expr, start: pl.Expr, end: pl.Expr) -> pl.Expr:
     """How many starts of the unit lie between the two; but of weeks, how many whole ones."""
     unit = _unit(call.args[0])
 
     def number(value: pl.Expr) -> pl.Expr:
         if unit in MONTHS:
-            return (value.dt.year().cast(pl.Int64) * 12 + value.dt.month() - 1) // MONTHS[unit]
+            return month_number(value) // MONTHS[unit]
         return value.to_physical() // MICROSECONDS["day" if unit == "week" else unit]
 
     difference = number(end) - number(start)
     return difference.truncdiv(7) if unit == "week" else difference
+
+
+def _whole_units(call: Call, _: pl.Expr, start: pl.Expr, end: pl.Expr) -> pl.Expr:
+    """How many complete units lie between the two."""
+    unit = _unit(call.args[0])
+    if unit not in MONTHS:
+        return (end.to_physical() - start.to_physical()).truncdiv(MICROSECONDS[unit])
+    early, late = pl.min_horizontal(start, end), pl.max_horizontal(start, end)
+    months = month_number(late) - month_number(early)
+    months -= early.dt.offset_by(months.cast(pl.String) + "mo") > late
+    return months // MONTHS[unit] * (end.to_physical() - start.to_physical()).sign()
 
 
 def _format(arg: Expr) -> str:
@@ -268,6 +288,7 @@ FUNCTIONS = {
     "date_part": calendar(Function(_part_rule, _part)),
     "date_trunc": calendar(Function(_unit_rule(1), _truncate), keeps=True),
     "date_diff": calendar(Function(_unit_rule(2, BIGINT), _boundaries)),
+    "date_sub": calendar(Function(_unit_rule(2, BIGINT), _whole_units)),
     "strftime": calendar(
         Function(
             _format_rule(takes(a_timestamp, a_text, gives=TEXT)),

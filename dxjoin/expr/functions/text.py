@@ -11,12 +11,14 @@ from dxjoin.expr.functions.base import (
     BIGINT,
     BOOLEAN,
     TEXT,
+    BadValueError,
     Function,
     Rule,
     Signature,
     a_text,
     an_integer,
     constant,
+    on_values,
     simple,
     takes,
     takes_many,
@@ -24,6 +26,8 @@ from dxjoin.expr.functions.base import (
 )
 from dxjoin.expr.functions.nested import span
 from dxjoin.expr.tree import Call, Expr, Literal
+
+_LONGEST = 2**20
 
 
 def _printed(arg: Expr) -> pa.DataType:
@@ -136,6 +140,32 @@ def _with_constants(rule: Rule, what: str) -> Rule:
     return checked
 
 
+def _pad_rule(args: Sequence[Expr]) -> Signature | None:
+    signature = _with_constants(takes(a_text, an_integer, a_text, gives=TEXT), "Padding")(args)
+    width = signature and constant(args[1], "Padding")
+    if isinstance(width, str) or (width or 0) > _LONGEST:
+        raise QueryError(f"The width of a padding is a number up to {_LONGEST:,}.")
+    return signature
+
+
+def _repeat(call: Call, text: pl.Series, times: pl.Series) -> pl.Series:
+    times = times.clip(0, _LONGEST + 1)
+    if (text.str.len_chars() * times > _LONGEST).any():
+        raise BadValueError(f"the result is longer than {_LONGEST:,} characters")
+    pairs = zip(text.to_list(), times.to_list(), strict=True)
+    return pl.Series([None if s is None or n is None else s * n for s, n in pairs], dtype=pl.String)
+
+
+def _translate(call: Call, text: pl.Expr, *_: pl.Expr) -> pl.Expr:
+    old, new = (constant(arg, "The characters") for arg in call.args[1:])
+    table = {letter: new[old.index(letter) :][:1] for letter in old}
+    return text.str.replace_many(table) if table else text
+
+
+def _strip_accents(text: pl.Expr) -> pl.Expr:
+    return text.str.normalize("NFD").str.replace_all(r"\p{M}", "").str.normalize("NFC")
+
+
 def _pad(call: Call, text: pl.Expr, *_: pl.Expr) -> pl.Expr:
     width, fill = (constant(arg, "Padding") for arg in call.args[1:])
     width = max(width, 0)
@@ -179,7 +209,6 @@ def _regex_rule(rule: Rule) -> Rule:
 _CHANGE = takes(a_text, gives=TEXT)
 _TEST = takes(a_text, a_text, gives=BOOLEAN)
 _END = takes(a_text, an_integer, gives=TEXT)
-_PAD = _with_constants(takes(a_text, an_integer, a_text, gives=TEXT), "Padding")
 
 FUNCTIONS = {
     "like": Function(_like_rule, _like),
@@ -197,8 +226,18 @@ FUNCTIONS = {
     "trim": _trimmer("strip_chars"),
     "ltrim": _trimmer("strip_chars_start"),
     "rtrim": _trimmer("strip_chars_end"),
-    "lpad": Function(_PAD, _pad),
-    "rpad": Function(_PAD, _pad),
+    "lpad": Function(_pad_rule, _pad),
+    "rpad": Function(_pad_rule, _pad),
+    "repeat": on_values(_END, _repeat, fails=True),
+    "translate": Function(
+        _with_constants(takes(a_text, a_text, a_text, gives=TEXT), "The characters"), _translate
+    ),
+    "strip_accents": simple(_CHANGE, _strip_accents),
+    "nfc_normalize": simple(_CHANGE, lambda text: text.str.normalize("NFC")),
+    "regexp_extract_all": simple(
+        _regex_rule(takes(a_text, a_text, gives=pa.large_list(TEXT))),
+        lambda text, regex: text.str.extract_all(regex),
+    ),
     "starts_with": simple(_TEST, lambda text, part: text.str.starts_with(part)),
     "ends_with": simple(_TEST, lambda text, part: text.str.ends_with(part)),
     "contains": simple(_TEST, lambda text, part: text.str.contains(part, literal=True)),

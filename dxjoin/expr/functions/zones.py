@@ -26,7 +26,7 @@ from dxjoin.expr.functions.base import (
 )
 from dxjoin.expr.functions.calendar import calendar
 from dxjoin.expr.functions.rounding import drop_digits
-from dxjoin.expr.functions.temporal import a_moment, a_timestamp
+from dxjoin.expr.functions.temporal import a_moment, a_timestamp, month_number
 from dxjoin.expr.tree import Call, Expr, Literal
 
 ZONED = pa.timestamp("us", "UTC")
@@ -105,16 +105,13 @@ def _bucket_rule(args: Sequence[Expr]) -> Signature | None:
 
 
 def _bucket(call: Call, width: pl.Expr, moment: pl.Expr, origin: pl.Expr | None = None) -> pl.Expr:
-    def months(value: pl.Expr) -> pl.Expr:
-        return value.dt.year().cast(pl.Int64) * 12 + value.dt.month() - 1
-
     if types.is_duration(call.args[0].type):
         ticks = moment.to_physical()
         start = _MONDAY if origin is None else origin.to_physical()
         floor = (ticks - (ticks - start) % width.to_physical()).cast(pl.Datetime("us"))
     else:
-        own = months(moment)
-        own -= (own - (2000 * 12 if origin is None else months(origin))) % width
+        own = month_number(moment)
+        own -= (own - (2000 * 12 if origin is None else month_number(origin))) % width
         floor = pl.datetime(own // 12, own % 12 + 1, 1)
     return floor.cast(types.storage(call.type))
 
