@@ -30,7 +30,7 @@ from dxjoin.expr.functions.calendar import PYTHON_DAYS
 from dxjoin.expr.functions.casts import conversion
 from dxjoin.expr.functions.comparison import COMPARISONS
 from dxjoin.expr.show import show, symbol
-from dxjoin.expr.tree import Call, Column, Expr, Literal
+from dxjoin.expr.tree import Call, Column, Expr, Literal, calls_in
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ORDERED = ("lt", "le", "gt", "ge", "greatest", "least")
@@ -143,8 +143,9 @@ def _as_written(operand: Expr, other: Expr) -> Expr:
 def _case(args: Sequence[Expr]) -> Expr:
     """A CASE in an ELSE joins its parent, and one that only translates constants is a lookup."""
     typed = _typed("case", args)
-    if isinstance(last := typed.args[-1], Call) and last.function == "case":
-        typed = Call("case", (*typed.args[:-1], *last.args), typed.type)
+    *branches, last = typed.args
+    if isinstance(last, Call) and last.function == "case" and last not in calls_in(*branches):
+        typed = Call("case", (*branches, *last.args), typed.type)
     return (len(typed.args) > 2 * _FEW_BRANCHES and _lookup(typed)) or _folded(typed)
 
 

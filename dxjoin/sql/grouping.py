@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import cache
 
 from dxjoin.errors import QueryError
 from dxjoin.expr import show
@@ -32,13 +33,18 @@ class Grouping:
 
     def lift(self, value: Expr, inputs: Collection[Column]) -> Expr:
         """A value over the ungrouped `inputs`, restated over the Aggregate's columns."""
-        if isinstance(value, Column | Call) and value in self.keys:
-            return self.keys[value]
-        if isinstance(value, Call):
-            return replace(value, args=tuple(self.lift(arg, inputs) for arg in value.args))
-        if isinstance(value, Column) and value in inputs:
-            raise ungrouped(value)
-        return value
+
+        @cache
+        def lifted(part: Expr) -> Expr:
+            if isinstance(part, Column | Call) and part in self.keys:
+                return self.keys[part]
+            if isinstance(part, Call):
+                return replace(part, args=tuple(map(lifted, part.args)))
+            if isinstance(part, Column) and part in inputs:
+                raise ungrouped(part)
+            return part
+
+        return lifted(value)
 
     def over(self, plan: Node, resolve: Callable[[Expr], Expr] = lambda value: value) -> Aggregate:
         """The Aggregate. `resolve` restates a key or an argument over the plan's columns."""
