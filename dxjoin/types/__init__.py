@@ -1,6 +1,6 @@
 """Logical types are Arrow's. This says how Polars stores each, and how two of them meet."""
 
-from dxjoin.types.categories import Ordered, is_ordered
+from dxjoin.types.categories import Ordered, exported, is_ordered
 from dxjoin.types.coercion import exact_cast, key_type, same_key, union_type
 from dxjoin.types.failures import LIBRARY_ERRORS, first_line, library_errors
 from dxjoin.types.infinity import infinite_ticks, infinity, infinity_sign
@@ -43,6 +43,7 @@ __all__ = [
     "decoded",
     "describe",
     "exact_cast",
+    "exported",
     "first_line",
     "fits_int64",
     "from_series",

@@ -21,6 +21,19 @@ class Ordered(pa.ExtensionType):
         self._values = values
         super().__init__(categories.type, "dxjoin.ordered")
 
+    @classmethod
+    def of(cls, values: pl.Series | pa.Array | pa.ChunkedArray) -> "Ordered | None":
+        """The type of a Polars Enum or an ordered Arrow dictionary. None for any other column."""
+        if isinstance(values, pl.Series):
+            dtype = values.dtype
+            return cls(dtype.categories.to_arrow()) if isinstance(dtype, pl.Enum) else None
+        if not (pa.types.is_dictionary(values.type) and values.type.ordered):
+            return None
+        chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
+        lists = sorted((chunk.dictionary for chunk in chunks), key=len, reverse=True)
+        listed = pa.concat_arrays(lists or [pa.array([], values.type.value_type)])
+        return cls(listed if len(lists) == 1 else listed.unique())
+
     def __arrow_ext_serialize__(self) -> bytes:
         return self._serialized
 
@@ -60,6 +73,11 @@ class Ordered(pa.ExtensionType):
 @lru_cache(256)
 def _deserialized(storage: pa.DataType, serialized: bytes) -> Ordered:
     return Ordered(from_series(pl.read_ipc(serialized).to_series(), storage))
+
+
+def exported(schema: pa.Schema) -> pa.Schema:
+    """The schema as other libraries should see it."""
+    return pa.schema(f.with_type(f.type.dictionary) if is_ordered(f.type) else f for f in schema)
 
 
 def is_ordered(type: pa.DataType) -> bool:
