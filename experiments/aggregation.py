@@ -30,7 +30,7 @@ def cases(given: Namespace) -> list[Case]:
         variants.engine(name, query, aggregation=name) for name in grid.names(given.methods, USUAL)
     ]
     defaults: dict[str, list[Any]] = {
-        "rows": [200_000 if given.quick else 10_000_000],
+        "rows": [8000 if given.quick else 10_000_000],
         "skew": [0, 1.2],
         "key_type": ["integer"],
     }

@@ -27,6 +27,8 @@ FURTHER_SWEEPS = ("ratio", "workers")
 _STUDY_KEYS = {"key_type": "string", "skew": 0}
 _RATIOS, _COINCIDES, _WORKERS = (1, 4, 16, 64), (1, 10, 50, 100), (2, 4, 8, 16)
 _MOST_WORKERS = 64
+_QUICK_ROWS = 8000
+"""Few enough that a first run has little to compile."""
 
 
 def flags(parser: ArgumentParser) -> None:
@@ -61,9 +63,9 @@ def _grid_cases(given: Namespace, sweeps: Sequence[str]) -> list[Case]:
 
     chosen: list[dict[str, Any]] = [each | _STUDY_KEYS for each, _, _ in published.EXPERIMENT_1]
     if given.quick:
-        chosen = [each for each in chosen if each["core_kb"] <= 1000 and each["duplicate"] == 2]
-        chosen = [each for each in chosen if each["coincide"] >= 50]
-        large, filtered = [(40_000, 10)], [2000]
+        smallest = min(chosen, key=lambda each: each["core_kb"])
+        chosen = [smallest, *(smallest | {"core_kb": 100, "coincide": c} for c in (50, 100))]
+        large, filtered = [(_QUICK_ROWS, 10)], [2000]
     else:
         large = [(10**6, 10), (3 * 10**6, 10), (10**7, 1), (10**7, 10), (10**7, 100)]
         filtered = [10**4, 10**5, 3 * 10**5]
@@ -79,7 +81,7 @@ def _grid_cases(given: Namespace, sweeps: Sequence[str]) -> list[Case]:
 def _ratio_cases(given: Namespace) -> list[Case]:
     ratios = given.ratios or (_RATIOS[::2] if given.quick else _RATIOS)
     usual = {
-        "rows": [40_000 if given.quick else 3_000_000],
+        "rows": [_QUICK_ROWS if given.quick else 3_000_000],
         "coincide": _COINCIDES[1::2] if given.quick else _COINCIDES,
     }
     methods = [_variant(name, given) for name in grid.names(given.methods, USUAL[:-1])]
@@ -91,12 +93,15 @@ def _ratio_cases(given: Namespace) -> list[Case]:
 
 
 def _worker_cases(given: Namespace) -> list[Case]:
-    counts = given.worker_counts or ((2, 3) if given.quick else _WORKERS)
+    counts = given.worker_counts or ((2, 4) if given.quick else _WORKERS)
     for count in counts:
         checks.require(
             1 < count <= _MOST_WORKERS, "--worker-counts", count, f"2 to {_MOST_WORKERS}"
         )
-    rows, coincide = (given.rows or [40_000 if given.quick else 10**6])[0], given.coincide or [10]
+    rows, coincide = (
+        (given.rows or [_QUICK_ROWS if given.quick else 10**6])[0],
+        given.coincide or [10],
+    )
     checks.whole("rows", rows)
     # Enough partitions that every worker has a part in the join, and the same at every count.
     pieces = max(1, rows // (4 * max(counts)))

@@ -56,8 +56,8 @@ def cases(given: Namespace) -> list[Case]:
 
     five, *tens = [each | _STUDY_KEYS for each, _, _ in published.EXPERIMENT_2]
     if given.quick:
-        five, tens = five | {"core_kb": 100}, [tens[-1] | {"core_kb": 2}]
-    large = [(10_000, 9)] if given.quick else [(1_000_000, fanout) for fanout in (1, 3, 9)]
+        five, tens = five | {"core_kb": 10}, [tens[-1] | {"core_kb": 2}]
+    large = [(800, 9)] if given.quick else [(1_000_000, fanout) for fanout in (1, 3, 9)]
     found = [case("study", five, not given.quick), *(case("study", ten, False) for ten in tens)]
     if "trees" in (given.sweeps or ()) or not (given.orders or given.methods):
         found.append(case("trees", five, False))

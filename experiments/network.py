@@ -45,11 +45,12 @@ class Network:
     client: Any = None
     shaped: namespaces.ShapedCluster | None = None
     folder: str = ""
+    calibrated: bool = True
     links: dict[float | None, Link] = field(default_factory=dict)
 
     @contextmanager
     def connect(self, given: Namespace) -> Iterator[Any]:
-        self.links, self.shaped = {}, None
+        self.links, self.shaped, self.calibrated = {}, None, not given.quick
         with TemporaryDirectory(prefix="dxjoin-calibration-") as self.folder:
             if given.mbit == [None]:
                 with cluster.connect(given) as self.client:
@@ -71,7 +72,8 @@ class Network:
         if mbit not in self.links:
             # The constants go to a file of the sweep's own, and never replace the user's.
             file = str(Path(self.folder, f"{len(self.links)}.json"))
-            execution.calibrate(Options.resolve(calibration_file=file))
+            if self.calibrated:
+                execution.calibrate(Options.resolve(calibration_file=file))
             self.links[mbit] = Link(measure_bandwidth(self.client), file)
         yield self.links[mbit]
 
@@ -93,7 +95,7 @@ def cases(given: Namespace) -> list[Case]:
         raise OptionError("--rows and --core-kb both set the tables' size. Give one of them.")
     checks.require(given.cluster or given.workers > 1, "--workers", given.workers, "2 or more")
     given.mbit = _bandwidths(given)
-    size = {"core_kb": []} if given.core_kb else {"rows": [100_000 if given.quick else 1_500_000]}
+    size = {"core_kb": []} if given.core_kb else {"rows": [8000 if given.quick else 1_500_000]}
     coincides = [5, 100] if given.quick else [10, 30, 60, 100]
     defaults: dict[str, Any] = {"coincide": coincides, "duplicate": [1], "key_type": ["integer"]}
     methods = [_variant(name, given) for name in grid.names(given.methods, USUAL)]
@@ -133,7 +135,7 @@ def _bandwidths(given: Namespace) -> list[Any]:
             raise ClusterError(f"Cannot shape a network: {obstacle}. Give --cluster, not --mbit.")
         print(f"Cannot shape a network: {obstacle}. Measuring loopback instead.")
         return [None]
-    return given.mbit or ([1000] if given.quick else list(MBIT))
+    return given.mbit or ([100] if given.quick else list(MBIT))
 
 
 def _variant(name: str, given: Namespace) -> Variant:
@@ -153,7 +155,7 @@ def _variant(name: str, given: Namespace) -> Variant:
         calibrated = variants.engine(name, calibration_file=link.calibration_file, **options)
         return {**calibrated.run(trial), "measured_mbit": link.measured_mbit}
 
-    return Variant(name, run, options)
+    return Variant(name, run, options | ({"calibrated": False} if given.quick else {}))
 
 
 EXPERIMENT = Experiment("network", __doc__, cases, flags, budget=BUDGET, cluster=_NETWORK.connect)

@@ -47,7 +47,7 @@ def cases(given: Namespace) -> list[Case]:
     shapes = given.shapes or (["star"] if given.quick else list(SHAPES))
     base = {
         "tables": 4 if given.quick else 6,
-        "core_kb": 100 if given.quick else 1000,
+        "core_kb": 1 if given.quick else 1000,
         "coincide": None,
         "duplicate": 1,
         "skew": 0,

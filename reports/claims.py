@@ -59,6 +59,13 @@ def of_orders(results: Results) -> list[Finding]:
     ]
 
 
+def tested(found: Sequence[Finding]) -> list[Finding]:
+    """The claims, with those whose cases did not run gathered into one."""
+    missing = [claim.headline for claim in found if claim.detail == _NOT_RUN]
+    rest = Finding(words.plural(len(missing), "other claim"), _NOT_RUN, missing, OPEN)
+    return [claim for claim in found if claim.detail != _NOT_RUN] + [rest] * bool(missing)
+
+
 def judged(claim: str, found: Sequence[Comparison], points: Sequence[str] = ()) -> Finding:
     """The claim that in each comparison the first cell is the faster."""
     if not found:

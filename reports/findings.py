@@ -146,6 +146,8 @@ def regret(results: Results, automatic: str, others: Results) -> Finding | None:
         f"{automatic} matches or beats the best forced choice in {level} of "
         f"{words.plural(len(found), 'case')}"
     )
+    if not level and undecided == len(found):
+        headline = f"{automatic} against the best forced choice is {OPEN}"
     detail = f"It is slower in {len(behind) or 'none'}"
     if behind:
         detail += f", by up to {words.times(max(each.ordered.ratio.value for each in behind))}"

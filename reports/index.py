@@ -63,7 +63,7 @@ def build(parts: Mapping[str, Results]) -> Page:
             findings.speed_up(named, "dp", "greedy"),
             plan_space.figure(grid),
         ),
-        Section("The study's claims", [claims.INTRODUCTION, *judged]),
+        Section("The study's claims", [claims.INTRODUCTION, *claims.tested(judged)]),
     ]
     used = [*terms.METHODS, *terms.ORDERS, terms.AUTO, *terms.TABLES, *ordering.TERMS, terms.RATIO]
     return Page("Multi-table joins: the study, repeated", _INTRODUCTION, answers, sections, used)

@@ -1,6 +1,7 @@
 """Where each run's time went, with the cost model's prediction beside it."""
 
 import statistics
+from collections.abc import Sequence
 
 from matplotlib import ticker
 from matplotlib.axes import Axes
@@ -11,15 +12,19 @@ from reports.comparisons import OPEN
 from reports.page import Entry, Figure, Finding, Table
 
 _COLOURS = {
-    "starting": "#c9ced6", "planning": plots.PINK, "reading": plots.SKY, "filtering": plots.GREEN,
+    "planning": plots.PINK, "reading": plots.SKY, "starting": "#c9ced6", "filtering": plots.GREEN,
     "exchanging": plots.ORANGE, "joining": plots.BLUE, "other": "#7b5ea7", "writing": "#8c6d31",
 }  # fmt: skip
+_BEFORE, _MODELLED = ("planning", "reading"), ("starting", "filtering", "exchanging", "joining")
 _CAPTION = (
-    "Median time, split by phase. Starting is opening the tables and waiting for tasks to start. "
-    "Planning includes sampling. Filtering is making and applying Bloom filters. Exchanging is "
-    "putting rows in buckets and sending them. A column is decoded where it is first needed, so some "
-    "reading counts as exchanging or writing. The triangle under a bar is the time that the cost "
-    "model predicted."
+    "Median time, split by phase. Planning includes sampling. Starting is opening the tables and "
+    "waiting for tasks to start. Filtering is making and applying Bloom filters. Exchanging is "
+    "putting rows in buckets and sending them. A column is decoded where it is first needed, so "
+    "some reading counts as exchanging or writing."
+)
+_PREDICTED = (
+    " The black line under a bar is what the cost model predicted for the part from starting to "
+    "joining."
 )
 
 
@@ -34,7 +39,7 @@ def figure(name: str, results: Results, columns: int = 3) -> Figure | None:
         _draw(axis, case, used)
     plots.name_panels(axes, (words.title(case.cells[0].parameters) for case in cases))
     plots.legend(drawing, axes, columns=9)
-    return Figure(name, drawing, _CAPTION)
+    return Figure(name, drawing, _CAPTION + _PREDICTED * bool(_priced(split)))
 
 
 def _draw(axis: Axes, case: Results, phases: list[str]) -> None:
@@ -44,19 +49,28 @@ def _draw(axis: Axes, case: Results, phases: list[str]) -> None:
         label = "grouping" if phase == "other" else phase
         axis.barh(rows, parts, 0.56, left=ends, color=_COLOURS[phase], label=label)
         ends = [end + part for end, part in zip(ends, parts, strict=True)]
-    predicted = {row: p for row, cell in enumerate(case) if (p := cell.median("predicted_seconds"))}
-    longest = max([*ends, *predicted.values()])
+    longest = max(ends)
+    for row, cell in enumerate(case):
+        if predicted := cell.median("predicted_seconds"):
+            start = _spent(cell, _BEFORE)
+            axis.barh(row + 0.37, predicted, 0.08, left=start, color=plots.BLACK, label="predicted")
+            longest = max(longest, start + predicted)
     for row, end in enumerate(ends):
         axis.text(end + 0.02 * longest, row, words.duration(end), va="center", size=9)
-    if predicted:
-        below = [row + 0.42 for row in predicted]
-        axis.plot(list(predicted.values()), below, "^", color=plots.BLACK, ms=5, label="predicted")
     axis.set_yticks(rows, case.variants)
     axis.set(xlim=(0, longest * 1.3), ylim=(len(case) - 0.3, -0.5))
     axis.xaxis.set_major_locator(ticker.MaxNLocator(3))
     plots.label(axis.xaxis, "seconds")
     axis.set_xlabel("")
     axis.grid(axis="x")
+
+
+def _spent(cell: Cell, phases: Sequence[str]) -> float:
+    return sum(cell.phases.get(phase, 0) for phase in phases)
+
+
+def _priced(results: Results) -> Results:
+    return results.where(lambda cell: cell.median("predicted_seconds") and _spent(cell, _MODELLED))
 
 
 def table(results: Results) -> Table | None:
@@ -73,13 +87,13 @@ def table(results: Results) -> Table | None:
         for case in split.cases()
         for cell in case
     ]
-    headers = ["case", "variant", *used, "in all", "predicted", "sent", "predicted"]
+    headers = ["case", "variant", *used, "in all", "joins, predicted", "sent", "predicted"]
     return Table("Phases and predictions, in figures", headers, rows, 2, True) if rows else None
 
 
 def prediction(results: Results, choice: str) -> Finding | None:
     """Whether the model ranks the forced variants as the clock does."""
-    priced = results.where(lambda cell: cell.median("predicted_seconds") and cell.median())
+    priced = _priced(results)
     settled = [each for each in comparisons.contests(priced) if each.verdict != OPEN]
     if not priced:
         return None
@@ -91,15 +105,17 @@ def prediction(results: Results, choice: str) -> Finding | None:
                 f"{words.title(cheapest.parameters)}: it prefers {_both(cheapest)} to "
                 f"{_both(contest.leader)}."
             )
-    shares = sorted((c.median("predicted_seconds") or 0) / (c.median() or 1) for c in priced)
+    shares = sorted((c.median("predicted_seconds") or 0) / _spent(c, _MODELLED) for c in priced)
     headline = (
         f"The cost model picks a fastest {choice} in {len(settled) - len(misses)} of "
         f"{words.plural(len(settled), 'settled case')}"
     )
     return Finding(
         headline if settled else "No case is settled, so the cost model's picks cannot be judged",
-        f"It predicts {statistics.median(shares):.0%} of the measured time at the median, and from "
-        f"{shares[0]:.0%} to {shares[-1]:.0%}. A planner needs only the ranking to be right.",
+        "It prices starting, filtering, exchanging and joining, but not planning, reading or "
+        f"writing. It predicts {statistics.median(shares):.0%} of the time of those four phases at "
+        f"the median, and from {shares[0]:.0%} to {shares[-1]:.0%}. A planner needs only the "
+        "ranking to be right.",
         misses,
     )
 
@@ -107,5 +123,5 @@ def prediction(results: Results, choice: str) -> Finding | None:
 def _both(cell: Cell) -> str:
     predicted, measured = cell.median("predicted_seconds") or 0, cell.median() or 0
     return (
-        f"{cell.variant} (predicted {words.duration(predicted)}, took {words.duration(measured)})"
+        f"{cell.variant} (predicted {words.duration(predicted)}, in all {words.duration(measured)})"
     )

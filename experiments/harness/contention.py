@@ -23,7 +23,8 @@ class Contention:
 
     def _others(self) -> float:
         # The kernel's time is left out, since much of it is spent on the run's own files.
-        used = psutil.cpu_times().user
+        times = psutil.cpu_times()
+        used = times.user + getattr(times, "nice", 0)
         for process in self._processes:
             with suppress(psutil.Error):
                 own = process.cpu_times()

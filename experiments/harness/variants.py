@@ -8,6 +8,7 @@ from typing import Any
 
 import dxjoin as dx
 import generators
+from dxjoin import thresholds
 from dxjoin.options import METHODS
 from experiments.design import Case, Trial, Variant
 from experiments.harness import folder, own_code
@@ -72,10 +73,11 @@ def warm_up(client: Any, scratch: str, cases: Sequence[Case]) -> None:
     """Compiles and imports in every process, so that no variant's first run pays for it."""
     from dxjoin import execution
 
-    # This process goes first, so that the workers find its compiled kernels in the cache.
-    execution.warm_up()
-    if client:
-        client.run(execution.warm_up)
+    if not all(map(_tiny, cases)):
+        # This process goes first, so that the workers find its compiled kernels in the cache.
+        execution.warm_up()
+        if client:
+            client.run(execution.warm_up)
     used = [variant for case in cases for variant in case.variants]
     rehearsal = [engine(method, method=method) for method in METHODS]
     rehearsal.append(engine("auto", reduce=True))
@@ -89,6 +91,13 @@ def warm_up(client: Any, scratch: str, cases: Sequence[Case]) -> None:
     grouping = [case for case in cases if isinstance(case.dataset, generators.Groups)]
     if grouping:
         _rehearse(grouping[0].variants, generators.Groups(1000, 100), scratch)
+
+
+def _tiny(case: Case) -> bool:
+    """Such a case needs few kernels, and the rehearsal compiles those."""
+    if case.dataset is None:
+        return False
+    return max(case.dataset.result_rows, *case.dataset.table_rows.values()) < thresholds.KERNEL_ROWS
 
 
 def _rehearse(chosen: Sequence[Variant], dataset: generators.Dataset, scratch: str) -> None:

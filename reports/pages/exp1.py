@@ -49,7 +49,8 @@ def build(results: Results) -> Page:
         Section("The methods, pair by pair", [forest.figure("ratios", pairs)]),
         Section("Where the time goes", [phases.figure("phases", grid), phases.table(grid)]),
         Section(
-            "The study's claims", [claims.INTRODUCTION, *claims.of_methods(grid)] * bool(theirs)
+            "The study's claims",
+            [claims.INTRODUCTION, *claims.tested(claims.of_methods(grid))] * bool(theirs),
         ),
         *(Section(_TITLES[name], _sweep(name, part)) for name, part in grid.sweeps().items()),
         Section(
@@ -148,7 +149,7 @@ def _traffic(results: Results) -> Finding | None:
     return Finding(
         f"bloom sends {' to '.join(shares)} of the bytes that shuffle does",
         "It sends its filters and the rows that pass them, so the fewer rows coincide, the more it "
-        f"saves. These are the extremes of {words.plural(len(pairs), 'case')}.",
+        "saves." + f" These are the extremes of {len(pairs)} cases." * (len(pairs) > 2),
         points,
     )
 

@@ -72,7 +72,8 @@ def build(results: Results) -> Page:
         Section("The space of plans", [plan_space.figure(grid), *timed]),
         Section("Where the time goes", [phases.figure("phases", named), phases.table(grid)]),
         Section(
-            "The study's claims", [claims.INTRODUCTION, *claims.of_orders(grid)] * bool(theirs)
+            "The study's claims",
+            [claims.INTRODUCTION, *claims.tested(claims.of_orders(grid))] * bool(theirs),
         ),
         *(_sweep(name, part) for name, part in grid.sweeps().items()),
         Section("Join trees", [trees.LEGEND, *trees.of_cases(chosen, shown=1)]),

@@ -23,10 +23,10 @@ _INTRODUCTION = (
     "In a 2013 study on one Hadoop machine the semi join was the slowest method, and its author "
     "guessed that it would win on a real network. Does it, and from which coincide and bandwidth?"
 )
+_FITTED = "was fitted anew at each bandwidth"
 _TERMS = [
     terms.METHODS[0],
     terms.METHODS[2],
-    ("auto", "Chooses between them by a cost model, which was fitted anew at each bandwidth."),
     terms.TABLES[0],
     terms.RATIO,
 ]
@@ -47,6 +47,8 @@ def build(results: Results) -> Page:
     ]
     limit = words.amount("bytes", results.cells[0].settings.get("broadcast_limit"))
     time = plots.lines("time", panels, plots.TIME_CAPTION)
+    fitted = "was not fitted to these links" if results.where(calibrated=False) else _FITTED
+    auto = "auto", f"Chooses between them by a cost model, which {fitted}."
     sections = [
         Section("bloom against shuffle", [figure(results)]),
         Section("Where the time goes", [phases.figure("phases", results), phases.table(results)]),
@@ -68,7 +70,13 @@ def build(results: Results) -> Page:
         ),
         Section("Plans", [trees.LEGEND, *trees.of_cases(results)]),
     ]
-    return Page("The network: when does the semi join win?", _INTRODUCTION, found, sections, _TERMS)
+    return Page(
+        "The network: when does the semi join win?",
+        _INTRODUCTION,
+        found,
+        sections,
+        [*_TERMS[:2], auto, *_TERMS[2:]],
+    )
 
 
 def crossovers(results: Results) -> list[Finding]:

@@ -119,7 +119,7 @@ def test_a_finding_gives_the_cause():
     )
     model = phases.prediction(results, "method")
     assert "in 0 of 1 settled case" in model.headline
-    assert "prefers shuffle (predicted 500 ms, took 1 s)" in model.points[0]
+    assert "prefers shuffle (predicted 500 ms, in all 1 s)" in model.points[0]
 
 
 def test_regret_counts_only_settled_losses():
