@@ -87,6 +87,9 @@ class Call:
         steps = [(c.function, [place.get(id(a), a) for a in c.args], c.type) for c in calls]
         return _rebuilt, (steps,)
 
+    def __dask_tokenize__(self) -> str:
+        return repr(self.__reduce__()[1])
+
 
 def _rebuilt(steps: list[tuple[str, list[Any], pa.DataType]]) -> Call:
     calls: list[Call] = []

@@ -36,7 +36,7 @@ class Interval:
 def is_interval(node: Syntax) -> bool:
     match node := bare(node):
         case exp.Cast(this=exp.Literal()):
-            return node.to.is_type("interval")
+            return node.to.this == exp.DType.INTERVAL
         case exp.Mul() | exp.Neg():
             return any(map(is_interval, node.iter_expressions()))
     return isinstance(node, exp.Interval)
