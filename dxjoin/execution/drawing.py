@@ -8,7 +8,7 @@ import polars as pl
 
 from dxjoin.cost.profile import Profile
 from dxjoin.cost.sample import RUN, Draw, Sample, draw
-from dxjoin.io.source import Selection, Split, late_rows
+from dxjoin.io.source import Meter, Selection, Split, late_rows
 from dxjoin.io.spans import RUNS_PER_SPLIT
 from dxjoin.kernels.compute import where
 from dxjoin.kernels.rows import Rows
@@ -30,24 +30,28 @@ class Request:
         return sum(split.rows for split in self.splits)
 
 
-def draw_split(split: Split, request: Request, quota: float, number: int, seed: int) -> list[Draw]:
-    names, selection = request.names, request.selection
+def draw_split(
+    split: Split, request: Request, quota: float, number: int, seed: int
+) -> tuple[list[Draw], int]:
+    """With the bytes that it read."""
+    names, selection, sizes = request.names, request.selection, list[int]()
     if request.in_runs:
-        names, batches = (*names, RUN), list(_numbered_runs(split, selection, number))
+        names, batches = (*names, RUN), list(_numbered_runs(split, selection, number, sizes.append))
     else:
-        batches = list(late_rows(split, selection))
+        batches = list(late_rows(split, selection, sizes.append))
     passed = max(sum(rows.height for rows in batches), 1)
-    return [
+    draws = [
         draw(rows, names, request.key, quota * rows.height / passed, (seed, number, n))
         for n, rows in enumerate(batches)
         if rows.height
     ]
+    return draws, sum(sizes)
 
 
-def _numbered_runs(split: Split, selection: Selection, number: int) -> Iterator[Rows]:
+def _numbered_runs(split: Split, selection: Selection, number: int, meter: Meter) -> Iterator[Rows]:
     """The rows that pass, each with the number of its run. A split's runs are equally long."""
     start = number * split.rows
-    for rows in late_rows(split, replace(selection, predicate=None)):
+    for rows in late_rows(split, replace(selection, predicate=None), meter):
         runs = np.arange(start, start := start + rows.height) * RUNS_PER_SPLIT // split.rows
         yield where(rows.beside(Rows.of(pl.DataFrame({RUN: runs}))), selection.predicate)
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +12,7 @@ from dxjoin.cost.sample import Draw, Sample
 from dxjoin.exchange.jobs import Job
 from dxjoin.exchange.runners import InProcess
 from dxjoin.exchange.stage import Dataset
+from dxjoin.exchange.task import QUERY
 from dxjoin.execution.drawing import Request, draw_split, with_sample
 from dxjoin.execution.stages.scan_stages import Inputs
 from dxjoin.execution.stages.stage_runner import StageRunner
@@ -30,6 +33,7 @@ _SPARE_FOR_FILTERS = 4
 _FEW_BLOCKS = 8
 _READ_SHARE = 0.003
 """Key columns are read whole, smallest first, up to this share of what the query reads."""
+_DOWNLOADED_SHARE = 0.05
 
 
 class Measurer:
@@ -41,13 +45,14 @@ class Measurer:
     ) -> Mapping[Scan, Profile]:
         profiles, requests = {}, {}
         self._inputs.expect(scans)
+        self._list_together(scans)
         for scan in scans:
             if dataset := self._inputs.held(scan):
                 profiles[scan] = self.held(dataset, scan.columns, scan.name, wanted, None)
             else:
                 profiles[scan] = self._unsampled(scan, wanted)
-        allowance = _READ_SHARE * sum(p.work * p.width(s.columns) for s, p in profiles.items())
-        allowance = max(allowance, _LEAST_READ_BYTES)
+        total = sum(p.work * p.width(s.columns) for s, p in profiles.items())
+        allowance = max(_READ_SHARE * total, _LEAST_READ_BYTES)
         # Nothing here depends on the order in which the tables were written.
         work = {column: profiles[scan].work for scan in scans for column in scan.columns}
         keys = sorted(keys, key=lambda equal: _rank(equal, work))
@@ -64,12 +69,24 @@ class Measurer:
                     and cost <= 4 * _LEAST_READ_BYTES
                 )
                 whole = cost <= allowance or few
+                if selection.memo is None and _is_remote(scan):  # It will be downloaded again.
+                    whole &= cost <= _DOWNLOADED_SHARE * total
                 allowance -= cost * whole
                 key = next((c.id for equal in keys for c in equal if c.id in names), None)
                 requests[scan] = self._request(scan, selection, names, key, whole)
         for scan, draws in self._drawn(requests).items():
             profiles[scan] = with_sample(profiles[scan], requests[scan], draws)
         return profiles
+
+    def _list_together(self, scans: Sequence[Scan]) -> None:
+        """Each table's files are listed again as a run starts, which takes a store a while."""
+        remote = {id(scan.source): scan for scan in scans if _is_remote(scan)}
+        if len(remote) > 1:
+            with ThreadPoolExecutor(len(remote)) as pool:
+                context = copy_context()
+                list(
+                    pool.map(lambda x: context.copy().run(self._inputs.source, x), remote.values())
+                )
 
     def held(
         self,
@@ -143,7 +160,7 @@ class Measurer:
         return origin.splits(tasks, selection)
 
     def _drawn(self, requests: Mapping[Scan, Request]) -> dict[Scan, list[Draw]]:
-        owners, calls = [], list[partial[list[Draw]]]()
+        owners, calls = [], list[partial[tuple[list[Draw], int]]]()
         for scan, request in requests.items():
             bare, seen = replace(request, splits=()), max(request.seen, 1)
             for split in request.splits:
@@ -154,13 +171,18 @@ class Measurer:
         if calls:
             name = "sample_" + "_".join(scan.name for scan in list(requests)[:3])
             size = sum(split.bytes for request in requests.values() for split in request.splits)
-            remote = any("://" in path for scan in requests for path in scan.source.paths)
+            remote = any(map(_is_remote, requests))
             # Reading a little here takes less time than a round trip to the workers.
             runner = InProcess() if size < _LEAST_READ_BYTES and not remote else self._stages.runner
             results = runner.run(Job(name, calls, self._stages.options.seed))
-            for scan, draws in zip(owners, results, strict=True):
+            for scan, (draws, size) in zip(owners, results, strict=True):
                 drawn[scan] += draws
+                self._stages.tally.add(QUERY, "bytes_read", size)
         return drawn
+
+
+def _is_remote(scan: Scan) -> bool:
+    return any("://" in path for path in scan.source.paths[:1])
 
 
 def _rank(equal: Sequence[Column], work: Mapping[Column, float]) -> tuple[float, list[str]]:

@@ -26,8 +26,7 @@ from reports.records import OK, WRONG
 
 DELAY = 0.030
 QUERIES = (3, 5, 12, 14)
-_GROUP_ROWS = 125_000
-_OBJECT_ROWS = 4 * _GROUP_ROWS
+_OBJECT_ROWS = 500_000
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def _variant(engine: str, trial: Trial) -> dict[str, Any]:
 
 
 def uploaded(server: Server, query: Tpch, tables: Tables) -> Bout:
-    """Puts the query's tables in the bucket, as pandas would write them.
+    """Puts the query's tables in the bucket, written with pyarrow's default settings.
 
     Each is many objects, since moto reads a whole object to serve any part of it.
     """
@@ -83,7 +82,7 @@ def uploaded(server: Server, query: Tpch, tables: Tables) -> Bout:
             database.register(name, table)
             for number, start in enumerate(range(0, len(table), _OBJECT_ROWS)):
                 data = io.BytesIO()
-                pq.write_table(table.slice(start, _OBJECT_ROWS), data, row_group_size=_GROUP_ROWS)
+                pq.write_table(table.slice(start, _OBJECT_ROWS), data)
                 objects[f"{BUCKET}/{name}/part-{number:04}.parquet"] = data.getvalue()
                 needed += _needed(pq.read_metadata(data), words)
         answer = Answer.of_table(database.sql(query.sql).to_arrow_table())

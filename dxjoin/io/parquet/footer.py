@@ -24,7 +24,8 @@ from dxjoin.io.source import TaskMap
 from dxjoin.io.spans import chunks
 
 _TAIL = 4 + len(MAGIC)
-_FIRST_GUESS = 2048
+_GUESSES = 2**11, 2**16
+"""The first request for a footer takes a thousandth of the file, within these limits."""
 _AT_ONCE = 32
 _NO_GROUPS = b"\x0c"
 _SHORT_CHUNKS = re.compile(rb"parquet-mr( version (0\.|1\.[01]\.|1\.2\.[0-8]\b)|$)")
@@ -91,7 +92,8 @@ def read_footers(files: Sequence[File], run: TaskMap) -> list[Footer]:
 
 
 def _read_all(files: Sequence[File]) -> list[Footer]:
-    footers, layouts, guess = [], _Layouts(), _FIRST_GUESS
+    footers, layouts = [], _Layouts()
+    guess = min(max(max((file.size for file in files), default=0) >> 10, _GUESSES[0]), _GUESSES[1])
     for some in chunks(files, _AT_ONCE):
         found = _footer_bytes(some, guess)
         # Files of a table are alike, so the next footers will mostly come in one request.

@@ -25,7 +25,7 @@ from dxjoin.io.spans import Batch, Span
 _SIZED_BLOCKS = 16
 _MEASURED_ROWS = 64
 _TRUNCATED_STATISTIC = 64  # Writers cut longer text, so its length then says nothing.
-_BLOCKS_PER_DOWNLOADED_RUN = 12
+_BLOCKS_PER_DOWNLOADED_RUN = 8
 
 
 class ParquetSource:
@@ -104,7 +104,7 @@ class ParquetSource:
     def sample(self, selection: Selection, rows: int, seed: int) -> Sequence[Split]:
         blocks, most = self._wanted(selection), None
         if self._remote and selection.memo is None:  # The scan will download the blocks again.
-            most = max(len(blocks) // _BLOCKS_PER_DOWNLOADED_RUN, 2)
+            most = max(len(blocks) // _BLOCKS_PER_DOWNLOADED_RUN, 1)
         plans = spans.sample(blocks, rows, seed, most_runs=most)
         # A batch has a fixed cost for each column, so a split's runs share one.
         return self.splits_at([[sum(runs, ())] for runs in plans], selection, sampled=True)

@@ -70,7 +70,8 @@ class ParquetSplit:
 
     def read_late(self, selection: Selection, meter: Meter = unmetered) -> Iterator[Rows]:
         # What a sample downloads, the scan is likely to want.
-        fetcher = Fetcher(meter, selection.memo and selection.memo.fetched, self.sampled)
+        shares = self.sampled or bool(selection.again)
+        fetcher = Fetcher(meter, selection.memo and selection.memo.fetched, shares)
         for batch in self.batches:
             for _, alike in groupby(batch, lambda piece: piece.decoding):
                 rows = _Batch(self, list(alike), selection, fetcher).rows()
@@ -145,7 +146,7 @@ class _Batch:
         names = {x for x, column in self._columns.items() if column.untouched} - self._fetched
         if name not in names:
             names = {name}
-        elif not self._fetched and sizes.sum() > _CHEAP_BYTES:
+        elif len(names) == len(self._columns) and sizes.sum() > _CHEAP_BYTES:
             tested = columns_of(self._selection.predicate)
             names &= {name, *(self._selection.columns[column.id] for column in tested)}
         self._fetched |= names
