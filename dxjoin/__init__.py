@@ -5,19 +5,7 @@
     flights = dx.scan("flights/")
     flights.join("planes.csv", on="tailnum").filter("seats > 100").to_parquet("out/")
 
-That query goes through the folders like this:
-
-1. `query` binds each call to a node of the logical plan (`plan.logical`). `io` opens the files and
-   finds their schemas; `sql` resolves names and reads `seats > 100` into a typed tree from `expr`.
-2. `to_parquet` hands the plan to `execution`. `plan.rewrites` pushes the filter into the scan of
-   planes, drops unused columns, and gathers the inner joins into a join graph.
-3. `cost` estimates sizes from footers and a sample of the keys. `planner` asks `scheduler` for a
-   join order, and `joins` for the cheapest of shuffle, broadcast and bloom for each join.
-4. `lowering` turns that physical plan into Dask tasks, which call `kernels` on one partition each.
-5. `execution` runs them a stage at a time, plans again if a real size is a surprise, and has `io`
-   publish the output whole.
-
-`merging` (`dx.merge`) and `cli` are other ways into step 1.
+docs/architecture.md follows that query through the folders.
 """
 
 import copyreg
@@ -39,7 +27,7 @@ from dxjoin.errors import (
 )
 
 if TYPE_CHECKING:
-    from dxjoin.dataframe import merge
+    from dxjoin.dataframe import accelerate, explain, merge, merge_asof
     from dxjoin.execution import Plan, Run
     from dxjoin.query import Diagnosis, Query, chain, concat, scan, sql
 
@@ -57,9 +45,12 @@ __all__ = [
     "Run",
     "TooLargeError",
     "ValidationError",
+    "accelerate",
     "chain",
     "concat",
+    "explain",
     "merge",
+    "merge_asof",
     "scan",
     "sql",
 ]
@@ -70,9 +61,12 @@ _HOMES = {
     "Plan": "execution",
     "Query": "query",
     "Run": "execution",
+    "accelerate": "dataframe",
     "chain": "query",
     "concat": "query",
+    "explain": "dataframe",
     "merge": "dataframe",
+    "merge_asof": "dataframe",
     "scan": "query",
     "sql": "query",
 }

@@ -15,11 +15,11 @@ import dask.threaded
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, TaskRef
 
+from dxjoin.exchange.activity import ACTIVITY
 from dxjoin.exchange.dask_internals import OPEN_STAGE
 from dxjoin.exchange.dataset import Receipt
 from dxjoin.exchange.jobs import Graph, Job, Wave, listener, unique
 from dxjoin.exchange.stage import OpenStage, Stage
-from dxjoin.exchange.task import ACTIVITY
 
 # Importing Polars makes waits resume after SIGINT, so Ctrl-C would go unseen until a task ended.
 if sys.platform != "win32":

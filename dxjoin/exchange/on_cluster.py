@@ -15,12 +15,13 @@ from dask.task_spec import Task, TaskRef
 from dask.utils import key_split
 
 from dxjoin.errors import ClusterError
+from dxjoin.exchange.activity import ACTIVITY
 from dxjoin.exchange.dask_internals import OPEN_STAGE, RECEIPT, SUMMARY, Seat
 from dxjoin.exchange.dataset import Receipt
 from dxjoin.exchange.jobs import Graph, Job, Wave, listener, unique
 from dxjoin.exchange.piece import Piece
 from dxjoin.exchange.stage import Stage
-from dxjoin.exchange.task import ACTIVITY, Cancelled
+from dxjoin.exchange.task import Cancelled
 
 _WORKER_WAIT_SECONDS = 120
 _MOST_RECEIPTS = 16

@@ -11,13 +11,14 @@ import polars as pl
 from dxjoin import types
 from dxjoin.errors import ClusterError
 from dxjoin.exchange import transport
+from dxjoin.exchange.activity import ACTIVITY
 from dxjoin.exchange.chunks import Portion
 from dxjoin.exchange.dask_internals import Seat
 from dxjoin.exchange.dataset import Dataset as Dataset
 from dxjoin.exchange.dataset import Directory, Layout, Receipt
 from dxjoin.exchange.piece import Piece
 from dxjoin.exchange.reading import read
-from dxjoin.exchange.task import ACTIVITY, Batches, Cache, Cancelled, Outcome, Settings, Task
+from dxjoin.exchange.task import Batches, Cache, Cancelled, Outcome, Settings, Task
 from dxjoin.expr.depth import room_for
 from dxjoin.kernels.rows import Rows
 

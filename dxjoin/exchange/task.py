@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from dxjoin.exchange.activity import ACTIVITY
 from dxjoin.exchange.dask_internals import Seat, local_directory
 from dxjoin.kernels.rows import Rows
 
@@ -72,25 +73,6 @@ class Outcome:
 
 class Cancelled(Exception):
     """The query failed or was interrupted elsewhere, or Dask has taken the task back."""
-
-
-class Activity:
-    """The queries that have tasks running in this process. Dask cannot stop a running task."""
-
-    def __init__(self) -> None:
-        self.running: list[str] = []
-        self.cancelled: set[str] = set()
-
-    @contextmanager
-    def of(self, query: str) -> Iterator[None]:
-        self.running.append(query)
-        try:
-            yield
-        finally:
-            self.running.remove(query)
-
-
-ACTIVITY = Activity()
 
 
 class Cache:

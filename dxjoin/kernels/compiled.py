@@ -1,5 +1,6 @@
 """How kernels are compiled: on first use, for one signature, cached on disk, free of the GIL."""
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable
@@ -8,6 +9,8 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from dxjoin.kernels.memory import touch
 
@@ -32,13 +35,17 @@ def writes(dtype: Any) -> types.Array:
 
 def kernel(*signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        dispatcher = _njit(cache=True, nogil=True)(function)
+        dispatcher = _njit(nogil=True)(function)
 
         @functools.cache
         def load() -> Any:
             with _lock:
                 if not dispatcher.signatures:
-                    dispatcher.compile(signature)
+                    # With nowhere to write, each process compiles for itself.
+                    with contextlib.suppress(RuntimeError):
+                        dispatcher.enable_caching()
+                    if not _load_cached(dispatcher, signature):
+                        dispatcher.compile(signature)
                     dispatcher.disable_compile()
             return dispatcher
 
@@ -46,6 +53,16 @@ def kernel(*signature: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]
         return functools.wraps(function)(lambda *args: load()(*args))
 
     return decorate
+
+
+def _load_cached(dispatcher: Any, signature: Any) -> bool:
+    """`compile` would find it too, but first imports all that numba can compile, and scipy."""
+    context = dispatcher.targetctx
+    with global_compiler_lock, contextlib.suppress(AttributeError, OSError):
+        rtsys.initialize(context)
+        if (found := dispatcher._cache._load_overload(signature, context)) is not None:
+            dispatcher.add_overload(found)
+    return bool(dispatcher.signatures)
 
 
 def compile_all() -> None:

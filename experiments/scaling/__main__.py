@@ -1,7 +1,8 @@
-"""Measure dxjoin beyond memory, at many rows and partitions, under skew, and as workers die."""
+"""Measure dxjoin beyond memory, at scale, under skew, on a changing cluster, and on S3."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,11 +12,11 @@ from experiments.peers import arena
 from experiments.peers.engines import ENGINES, WORKERS
 from experiments.peers.queries import Workload
 from experiments.peers.workloads import INTEGERS, MEMORY_LIMIT, five_gigabytes, natural_join, scaled
-from experiments.scaling import kills
+from experiments.scaling import kills, object_store, recovery, traffic
 from generators import chain
 from reports import words
 
-ITEMS = ("memory", "workers", "rows", "partitions", "skew", "kills")
+ITEMS = ("memory", "workers", "rows", "partitions", "skew", "kills", "recovery", "traffic", "s3")
 _WORKER_BYTES = 800 * 10**6
 
 
@@ -34,7 +35,25 @@ def cases(given: Namespace) -> list[Case]:
     dataset = chain(3, keys=scaled(ring.scale, 250_000), seed=given.seed)
     killing = Variant("dxjoin-workers", partial(kills.survive, dataset, count))
     found.append(Case("kills", {"kills": count}, dataset, [killing]))
+    found += _cluster_cases(ring.scale, given)
+    if "s3" in given.items:
+        stores = object_store.cases(ring.scale, given.quick)
+        found += [replace(case, sweep="s3") for case in stores]
     return [case for case in found if case.sweep in given.items]
+
+
+def _cluster_cases(scale: float, given: Namespace) -> Iterator[Case]:
+    def case(item: str, parameters: dict[str, Any], dataset: Any, run: Any, *rest: Any) -> Case:
+        variant = Variant("dxjoin-workers", partial(run, dataset, *rest))
+        return Case(item, parameters, dataset, [variant], timed=False)
+
+    shape = {"duplicate": 1, "seed": given.seed}
+    nine = chain(10, keys=scaled(scale, 1_000_000), coincide=100, **shape)
+    yield case("recovery", {"trial": "nine shuffles"}, nine, recovery.lose_workers)
+    pair = chain(2, keys=scaled(scale, 200_000), coincide=50, **shape)
+    yield case("recovery", {"trial": "adaptive"}, pair, recovery.adapt, 1 if given.quick else 10)
+    for workers in (3,) if given.quick else (4, 16, 32):
+        yield case("traffic", {"workers": workers}, pair, traffic.measure, workers)
 
 
 def _workloads(scale: float, quick: bool) -> Iterator[tuple[str, dict[str, Any], Workload, str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 from reports import plots, ratios, words
 from reports.cells import Results
@@ -16,6 +17,8 @@ _HEADINGS = {
     "partitions": "Many partitions",
     "skew": "Half of the rows on one key",
     "kills": "Killed workers",
+    "recovery": "Losing, retiring and adding workers",
+    "traffic": "Bytes between workers",
 }
 
 
@@ -27,6 +30,7 @@ def build(results: Results) -> Page:
         *_growth(results.where(sweep="partitions"), "partitions"),
         _skew(results.where(sweep="skew")),
         _kills(results.where(sweep="kills")),
+        *(Finding(f"{what} ({case})", f"{found}.") for case, what, found in _figures(results)),
     ]
     sections = [Section(_HEADINGS[name], _blocks(name, p)) for name, p in results.sweeps().items()]
     return Page(
@@ -39,6 +43,8 @@ def build(results: Results) -> Page:
 
 
 def _blocks(name: str, part: Results) -> list[Block | None]:
+    if figures := list(_figures(part)):
+        return [Table(_HEADINGS[name], ["case", "what", "measured"], figures, 3)]
     if name == "kills":
         extra = part.records[0].extra
         runs = zip(*(extra.get(key, []) for key in ("plans", "stages", "outcomes")), strict=True)
@@ -50,6 +56,13 @@ def _blocks(name: str, part: Results) -> list[Block | None]:
         panels = [panel for metric in metrics for panel in plots.swept(part, metric, name)]
         return [plots.lines(name, panels), table]
     return [plots.bars(name, part, columns=2) if name == "skew" else None, table]
+
+
+def _figures(results: Results) -> Iterator[list[Any]]:
+    """Those of the trials that count things, and say themselves what they found."""
+    for record in results.records:
+        case = ", ".join(f"{name} {value}" for name, value in record.parameters.items())
+        yield from ([case, *figure] for figure in record.extra.get("figures", {}).items())
 
 
 def _peaks(results: Results) -> Iterator[Finding]:
