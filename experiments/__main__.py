@@ -28,7 +28,7 @@ class Part:
 
 
 _PARTS = {
-    "exp1": Part(exp1.EXPERIMENT, 1),
+    "exp1": Part(exp1.EXPERIMENT, 1.4),
     "exp1-sweeps": Part(exp1.EXPERIMENT, 1.2, ["--sweeps", *exp1.FURTHER_SWEEPS]),
     "exp2": Part(exp2.EXPERIMENT, 1, takes_schedulers=True),
     "network": Part(network.EXPERIMENT, 1),

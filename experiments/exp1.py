@@ -27,6 +27,7 @@ FURTHER_SWEEPS = ("ratio", "workers")
 _STUDY_KEYS = {"key_type": "string", "skew": 0}
 _RATIOS, _COINCIDES, _WORKERS = (1, 4, 16, 64), (1, 10, 50, 100), (2, 4, 8, 16)
 _MOST_WORKERS = 64
+_BUDGET_FOR_ALL = 400
 _QUICK_ROWS = 8000
 """Few enough that a first run has little to compile."""
 
@@ -54,6 +55,8 @@ def cases(given: Namespace) -> list[Case]:
 def _grid_cases(given: Namespace, sweeps: Sequence[str]) -> list[Case]:
     def case(sweep: str, parameters: dict[str, Any], usual: Sequence[str] = USUAL) -> Case:
         dataset = generators.chain(2, seed=given.seed, **parameters)
+        if sweep != "custom" and _costly(dataset) and not _affords_all(given):
+            usual = [name for name in usual if name != DD_MERGE]
         methods = [_variant(name, given) for name in grid.names(given.methods, usual)]
         return Case(sweep, parameters, dataset, methods)
 
@@ -68,7 +71,7 @@ def _grid_cases(given: Namespace, sweeps: Sequence[str]) -> list[Case]:
         large, filtered = [(_QUICK_ROWS, 10)], [2000]
     else:
         large = [(10**6, 10), (3 * 10**6, 10), (10**7, 1), (10**7, 10), (10**7, 100)]
-        filtered = [10**4, 10**5, 3 * 10**5]
+        filtered = [10**4, 3 * 10**4, 10**5]
     found = [
         *(case("study", each, USUAL[:-1] if given.quick else USUAL) for each in chosen),
         *(case("large", _integers(*each)) for each in large),
@@ -76,6 +79,15 @@ def _grid_cases(given: Namespace, sweeps: Sequence[str]) -> list[Case]:
     if not given.methods or "pybloom" in given.methods or given.sweeps:
         found += [case("filters", _integers(rows, 10), ("bloom", "pybloom")) for rows in filtered]
     return [each for each in found if each.sweep in sweeps]
+
+
+def _costly(dataset: generators.Joins) -> bool:
+    """Two rounds of dd.merge on these would take the time that settles the other cases."""
+    return dataset.result_rows > 5 * 10**6
+
+
+def _affords_all(given: Namespace) -> bool:
+    return bool(given.repeats) or (given.budget or BUDGET) >= _BUDGET_FOR_ALL
 
 
 def _ratio_cases(given: Namespace) -> list[Case]:

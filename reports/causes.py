@@ -21,14 +21,22 @@ _NOTABLE = 0.25
 def cause(comparison: Comparison) -> str:
     """A sentence or two. Empty if the records do not tell, or there is nothing to explain yet."""
     fast, slow = comparison.ordered.paired
-    same = "Both ran the same plan." * _same_plan(fast, slow)
+    same = _likeness(fast, slow)
     split = fast.phases and slow.phases
     if comparison.verdict == FASTER:
         return f"{same} {_lead(fast, slow) if split else _from_counts(fast, slow)}".strip()
     return same or (_tie(fast, slow) if comparison.verdict == SAME and split else "")
 
 
-def _same_plan(first: Cell, second: Cell) -> bool:
+def _likeness(first: Cell, second: Cell) -> str:
+    if not _same_joins(first, second):
+        return ""
+    if first.median("tasks") == second.median("tasks"):
+        return "Both ran the same plan."
+    return "Both made the same joins, but divided them into different tasks."
+
+
+def _same_joins(first: Cell, second: Cell) -> bool:
     if first.settings.get("bloom_filter") != second.settings.get("bloom_filter"):
         return False
     plans = [cell.plan for cell in (first, second) if cell.plan and any(trees.joins(cell.plan))]

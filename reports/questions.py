@@ -11,7 +11,7 @@ from reports.comparisons import Comparison, across, against_leaders, compare, co
 
 DD_MERGE = "dd.merge"
 UNFORCED = ("auto", "adaptive", DD_MERGE)
-_MAIN, _SIDE = 1, 0.2
+_MAIN, _SIDE = 1, 0.05
 
 
 @dataclass(frozen=True)

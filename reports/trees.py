@@ -46,11 +46,12 @@ def outline(plan: Plan) -> str:
 
 def drawn(case: Results, caption: str, folded: bool = False) -> Trees | None:
     """The tree of each of a case's variants. Variants that ran the same plan share a drawing."""
-    same: dict[tuple[str, str], tuple[Node, list[Cell]]] = {}
+    same: dict[tuple[Any, ...], tuple[Node, list[Cell]]] = {}
     for cell in case:
         if cell.plan and any(joins(cell.plan)):
             root = _place(cell.plan, 0, count())
-            same.setdefault((outline(cell.plan), _estimates(root)), (root, []))[1].append(cell)
+            key = outline(cell.plan), _estimates(root), cell.median("tasks")
+            same.setdefault(key, (root, []))[1].append(cell)
     trees = [
         Tree(
             " = ".join(c.variant for c in cells), "; ".join(map(_note, cells)), root, *_extent(root)

@@ -1,5 +1,6 @@
 """The resident memory of every process that takes part in a run, sampled while it runs."""
 
+import gc
 import socket
 import threading
 from collections.abc import Iterator
@@ -65,6 +66,24 @@ def watch(client: Any) -> Iterator[dict[str, int]]:
                 totals += client.run(_stop, workers=others, on_error="ignore").values()
         measured["start_memory_bytes"] = sum(start for start, _ in totals)
         measured["peak_memory_bytes"] = sum(peak for _, peak in totals)
+
+
+@contextmanager
+def short_collections(client: Any) -> Iterator[None]:
+    """Hides the loaded libraries from the garbage collector, in the processes that are ours.
+
+    A full collection otherwise takes longer than a small join, and falls on one run in thirty.
+    """
+    ours = client if client and not foreign_workers(client) else None
+    gc.freeze()
+    try:
+        if ours:
+            ours.run(gc.freeze)
+        yield
+        if ours:
+            ours.run(gc.unfreeze, on_error="ignore")
+    finally:
+        gc.unfreeze()
 
 
 def foreign_workers(client: Any) -> list[str]:

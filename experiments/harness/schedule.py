@@ -23,6 +23,7 @@ _FIRM = 0.999
 """A comparison is left alone only at this confidence, or a lucky round would close it."""
 _CONFIRMING = 0.15
 """What it is worth to make a settled comparison firm, where settling it is worth 1."""
+_MOST_GROWTH = 3
 _HORIZON = 0.5
 """The share of the time left that one plan may promise. The rest waits for what it will show."""
 
@@ -159,9 +160,9 @@ def _rounds_needed(comparison: Comparison) -> float:
     """A guess at the further rounds that would settle it: an interval shrinks with their root."""
     ratio = comparison.ordered.ratio
     if math.isinf(ratio.error) or comparison.verdict != OPEN:
-        return 1
+        return LEAST_ROUNDS
     margin, lead = math.log(MARGIN), math.log(LEAST_LEAD)
     distance = ratio.log - lead if ratio.log > margin else margin - ratio.log
     # While the error is large the truth may well be further from the line than it seems.
-    total = comparison.rounds * (2.3 * ratio.error / max(distance, ratio.error)) ** 2
-    return max(1, total - comparison.rounds)
+    growth = min((2.3 * ratio.error / max(distance, 1e-3)) ** 2, _MOST_GROWTH)
+    return max(1, comparison.rounds * (growth - 1))

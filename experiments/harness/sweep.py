@@ -44,7 +44,7 @@ class Sweep:
             self._cores = facts["worker_threads"] + 1 if self.client else facts["cores"]
         room = stock.spare_room(self.scratch, cases) if schedule.revisits else -1
         tables, seen = stock.Stock(self.scratch, room), set[int]()
-        with tqdm(unit=" runs", disable=None) as bar:
+        with memory.short_collections(self.client), tqdm(unit=" runs", disable=None) as bar:
             for number, visits in groupby(schedule.visits(cases), lambda visit: id(visit.case)):
                 case = next(case for case in cases if id(case) == number)
                 self._stay(case, visits, tables, template, bar)
