@@ -49,17 +49,23 @@ class InProcess:
         return self._get(job.name, job.tasks(), {})
 
     @contextmanager
-    def opened(self, stage: Stage, tasks: int) -> Iterator[OpenStage]:
+    def opened(self, stage: Stage, tasks: int, small: bool = False) -> Iterator[OpenStage]:
         yield self._open(stage)
 
     def outcomes(self, opened: OpenStage, wave: Wave) -> list[Any]:
         return self._get(wave.name, wave.tasks(opened), wave.graph)
 
-    def keep(self, opened: OpenStage, wave: Wave, buckets: int) -> Receipt:
+    def keep(self, opened: OpenStage, wave: Wave, buckets: int, enclosed: int = 0) -> Receipt:
         pieces = enumerate(self.outcomes(opened, wave), wave.first)
         receipt = Receipt.merged(*(Receipt.of(piece, n, buckets, None) for n, piece in pieces))
-        self._receipts.setdefault(receipt.dataset, []).append(receipt)
+        self.adopt(receipt)
         return receipt
+
+    def adopt(self, receipt: Receipt) -> None:
+        self._receipts.setdefault(receipt.dataset, []).append(receipt)
+
+    def receipts(self, stage: Stage) -> list[Receipt]:
+        return [own for id in stage.layouts for own in self._receipts.get(id, ())]
 
     def deferred(self, stage: Stage, wave: Wave) -> tuple[Graph, list[Any], object]:
         """A graph that any scheduler can run, the wave's keys in it, and what keeps its inputs."""
@@ -78,7 +84,7 @@ class InProcess:
         self._receipts.clear()
 
     def _open(self, stage: Stage) -> OpenStage:
-        return stage.open(*(own for id in stage.layouts for own in self._receipts.get(id, ())))
+        return stage.open(*self.receipts(stage))
 
     def _get(self, name: str, tasks: Graph, below: Any) -> list[Any]:
         callbacks, finished = [], set[Any]()

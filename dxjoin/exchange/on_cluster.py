@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import uuid
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,9 +17,10 @@ from dxjoin.errors import ClusterError
 from dxjoin.exchange.activity import ACTIVITY
 from dxjoin.exchange.dask_internals import OPEN_STAGE, RECEIPT, SUMMARY, Seat
 from dxjoin.exchange.dataset import Receipt
+from dxjoin.exchange.in_process import InProcess
 from dxjoin.exchange.jobs import Graph, Job, Wave, listener, unique
 from dxjoin.exchange.piece import Piece
-from dxjoin.exchange.stage import Stage
+from dxjoin.exchange.stage import OpenStage, Stage
 from dxjoin.exchange.task import Cancelled
 
 _WORKER_WAIT_SECONDS = 120
@@ -40,7 +40,9 @@ class OnCluster:
         self.worker_memory: int | None = min(limits, default=None)
         hosts = len({worker["host"] for worker in workers.values()})
         self.shape = f"{self.threads} threads in {self.workers} workers on {hosts} hosts"
-        self.query = uuid.uuid4().hex
+        self._near = InProcess()
+        """Runs the stages that would take less time than a round trip, and keeps their rows."""
+        self.query = self._near.query
         self._lineage: Graph = {}
         self._receipts: dict[str, list[Any]] = {}
         """The futures that keep each dataset."""
@@ -55,8 +57,11 @@ class OnCluster:
         return self._computed(job.name, tasks, list(tasks), list(tasks))[0]
 
     @contextmanager
-    def opened(self, stage: Stage, tasks: int) -> Iterator[Any]:
+    def opened(self, stage: Stage, tasks: int, small: bool = False) -> Iterator[Any]:
         """Several tasks share one open stage, and so one copy on each worker of what they build."""
+        if small and self._receipts.keys().isdisjoint(stage.layouts):
+            yield stage.open(*self._near.receipts(stage))
+            return
         if tasks == 1 or not stage.layouts:
             yield self._opening(None, stage)
             return
@@ -69,15 +74,20 @@ class OnCluster:
             self._forget([future])
 
     def outcomes(self, opened: Any, wave: Wave) -> list[Any]:
+        if isinstance(opened, OpenStage):
+            return self._near.outcomes(opened, wave)
         tasks = wave.tasks(opened)
         keys, graph = list(tasks), {**wave.graph, **tasks}
         return self._computed(wave.name, graph, keys, keys, _homes(keys, wave))[0]
 
-    def keep(self, opened: Any, wave: Wave, buckets: int) -> Receipt:
+    def keep(self, opened: Any, wave: Wave, buckets: int, enclosed: int = 0) -> Receipt:
+        """A piece of up to `enclosed` bytes comes with its receipt."""
+        if isinstance(opened, OpenStage):
+            return self._near.keep(opened, wave, buckets)
         pieces, name = wave.tasks(opened), unique(RECEIPT)
         graph, receipts = {**wave.graph, **pieces}, [(name, key[1]) for key in pieces]
         for key, piece in zip(receipts, pieces, strict=True):
-            graph[key] = Task(key, _receipt, TaskRef(piece), buckets, key)
+            graph[key] = Task(key, _receipt, TaskRef(piece), buckets, enclosed, key)
         tops = receipts
         if len(receipts) > _MOST_RECEIPTS:
             name, size = unique(SUMMARY), math.ceil(len(receipts) / _MOST_RECEIPTS)
@@ -88,6 +98,10 @@ class OnCluster:
         homes = _homes(list(pieces), wave)
         found, futures = self._computed(wave.name, graph, receipts, tops, homes, hold=True)
         receipt = Receipt.merged(*found)
+        if all(isinstance(entry.place, Piece) for entry in receipt.entries.values()):
+            self._near.adopt(receipt)
+            self._forget(futures)
+            return receipt
         self._receipts.setdefault(receipt.dataset, []).extend(futures)
         self._bytes[receipt.dataset] += receipt.bytes
         self._trim(receipt.free_bytes * self.workers)
@@ -105,6 +119,7 @@ class OnCluster:
 
     def drop(self, dataset: str, spare: bool = True) -> None:
         """It is called by the garbage collector. A lone worker's loss would take everything."""
+        self._near.drop(dataset)
         if self.workers == 1 or not spare:
             self._receipts.pop(dataset, None)
         else:
@@ -112,6 +127,7 @@ class OnCluster:
 
     def close(self, failed: bool) -> None:
         self._closed = True
+        self._near.close(failed)
         self._forget(list(self._running.values()))
         if failed:
             self._forget([future for own in self._receipts.values() for future in own])
@@ -127,7 +143,8 @@ class OnCluster:
 
     def _opening(self, key: Any, stage: Stage) -> Task:
         futures = (future for id in stage.layouts for future in self._receipts.get(id, ()))
-        return Task(key, stage.open, *(TaskRef(future.key) for future in futures))
+        refs = (TaskRef(future.key) for future in futures)
+        return Task(key, stage.open, *self._near.receipts(stage), *refs)
 
     def _submit(self, graph: Graph, keys: list[Any], homes: dict[Any, str]) -> list[Any]:
         if self._closed:
@@ -202,8 +219,8 @@ def _homes(keys: list[Any], wave: Wave) -> dict[Any, str]:
     return {key: home for key, (_, home) in zip(keys, wave.placed, strict=True) if home}
 
 
-def _receipt(piece: Piece, buckets: int, key: tuple[str, int]) -> Receipt:
-    seat = Seat.of(key)
+def _receipt(piece: Piece, buckets: int, enclosed: int, key: tuple[str, int]) -> Receipt:
+    seat = None if piece.bytes < enclosed else Seat.of(key)
     return Receipt.of(piece, key[1], buckets, seat.address if seat and piece.key else None)
 
 

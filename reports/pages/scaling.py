@@ -19,6 +19,7 @@ _HEADINGS = {
     "kills": "Killed workers",
     "recovery": "Losing, retiring and adding workers",
     "traffic": "Bytes between workers",
+    "s3": "TPC-H joins on a local S3 server, with 30 ms added to each request",
 }
 
 
@@ -30,6 +31,10 @@ def build(results: Results) -> Page:
         *_growth(results.where(sweep="partitions"), "partitions"),
         _skew(results.where(sweep="skew")),
         _kills(results.where(sweep="kills")),
+        ratios.finding(
+            _HEADINGS["s3"], results.where(sweep="s3"), "dxjoin", ["dask", "dask-arrow"]
+        ),
+        _downloads(results.where(sweep="s3", variant="dxjoin")),
         *(Finding(f"{what} ({case})", f"{found}.") for case, what, found in _figures(results)),
     ]
     sections = [Section(_HEADINGS[name], _blocks(name, p)) for name, p in results.sweeps().items()]
@@ -63,6 +68,18 @@ def _figures(results: Results) -> Iterator[list[Any]]:
     for record in results.records:
         case = ", ".join(f"{name} {value}" for name, value in record.parameters.items())
         yield from ([case, *figure] for figure in record.extra.get("figures", {}).items())
+
+
+def _downloads(results: Results) -> Finding | None:
+    if not (runs := [record for record in results.records if "bytes_served" in record.extra]):
+        return None
+    most = max(run.extra["bytes_served"] / run.extra["bytes_needed"] for run in runs)
+    least = min((run.bytes_read or 0) / run.extra["bytes_served"] for run in runs)
+    return Finding(
+        f"dxjoin downloaded at most {most:.2f} times the bytes that a query needs",
+        f"Those are its columns and the footers. bytes_read, which leaves the footers out, was at "
+        f"least {least:.0%} of what the server sent.",
+    )
 
 
 def _peaks(results: Results) -> Iterator[Finding]:

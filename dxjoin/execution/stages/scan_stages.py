@@ -34,6 +34,11 @@ class Inputs:
 
     def expect(self, scans: Iterable[Scan]) -> None:
         self._unread.update(scans)
+        if isinstance(self._stages.runner, OnCluster):
+            sources = [self.source(scan) for scan in self._unread if scan.source.kind != "dask"]
+            self._stages.largest = max(sources, key=lambda source: source.rows(), default=None)
+            # An object store is nearer to the workers.
+            self._stages.near &= not any("://" in p for own in sources for p in own.paths[:1])
 
     def origin(self, scan: Scan, node: int = QUERY) -> FromSource:
         source = self.source(scan)

@@ -6,6 +6,7 @@ import uuid
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,7 +22,8 @@ from dxjoin.execution import constants
 from dxjoin.execution.outline import Outline
 from dxjoin.execution.resources import budget_for
 from dxjoin.execution.stages.overlap import Overlap
-from dxjoin.execution.stages.stream import FromDataset, FromParts, Placed, Stream
+from dxjoin.execution.stages.stream import FromDataset, FromParts, FromSource, Placed, Stream
+from dxjoin.io.source import Source
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.operators.buckets import Ranges, ranges_of
 from dxjoin.operators.endings import Keep, Splitter
@@ -32,6 +34,10 @@ _BALANCED_BYTES = 2**26
 """With this much for each thread, a second task evens out the load by more than it costs."""
 _MOST_BUCKET_BYTES = 2**26
 """A task's buckets are read at random, so they gain from the cache as a scan does not."""
+_NEAR_BYTES = 2**23
+"""The client gets through this much in about the time of one round trip to the workers."""
+_ENCLOSED_BYTES = 2**21
+"""A smaller result comes to the client with its counts, so that the next stage can run there."""
 _LEAST_DEALT_BYTES = 2**22
 """One worker sends this much in less time than a stage takes."""
 _BUCKETS = (2**8, 2**14)
@@ -61,6 +67,11 @@ class StageRunner:
         """Seconds for which each kind of work kept the threads busy."""
         self.by_position = True
         """Whether tasks may share a piece by position: not if, made again, it may be reordered."""
+        fixed = options.partition_rows or options.buckets or options.memory_limit
+        self.near = options.method == options.order == "auto" and not fixed
+        """Whether, on a cluster, a small stage may run on the client."""
+        self.largest: Source | None = None
+        """The input that the cluster is there for, however small it is."""
         self.overlap = Overlap()
         self._held: dict[str, int] = {}
         self._counted: set[str] = set()
@@ -109,7 +120,7 @@ class StageRunner:
         """Run a stream to its end. Its rows are not `counted` if it will run again."""
         wave = Wave(name, self.parts(stream, ending.names))
         with (
-            self.runner.opened(self.stage(stream, ending), len(wave.placed)) as opened,
+            self._opened(stream, ending, wave.placed) as opened,
             self.overlap.waiting(),
         ):
             outcomes: list[Outcome] = self.runner.outcomes(opened, wave)
@@ -126,7 +137,7 @@ class StageRunner:
         else:
             receipts: list[Receipt] = []
             done = rows = 0
-            with self.runner.opened(self.stage(stream, keep), len(placed)) as opened:
+            with self._opened(stream, keep, placed) as opened:
                 while done < len(placed) and rows < enough:
                     wave = Wave(name, placed[done : 4 * done + 1], done)
                     receipts.append(self._kept(opened, wave, keep))
@@ -138,7 +149,7 @@ class StageRunner:
 
     def fill(self, wave: Wave, stream: Stream, ending: "Keeping", counted: bool = True) -> Dataset:
         """Run these tasks, with the stream's steps, into a dataset."""
-        with self.runner.opened(self.stage(stream, ending), len(wave.placed)) as opened:
+        with self._opened(stream, ending, wave.placed, not wave.inputs) as opened:
             receipt = self._kept(opened, wave, ending, counted)
         return self._tracked(Dataset.of(receipt, ending.keys))
 
@@ -146,7 +157,7 @@ class StageRunner:
         """The stream in order, as datasets of a partition for each thread."""
         placed, threads = self.parts(stream, stream.names), self.runner.threads
         keep = Keep(new_id(), stream.names, None)
-        with self.runner.opened(self.stage(stream, keep), len(placed)) as opened:
+        with self._opened(stream, keep, placed) as opened:
             for first in range(0, len(placed), threads):
                 wave = Wave(name, placed[first : first + threads], first)
                 yield Dataset.of(self._kept(opened, wave, keep), None)
@@ -179,9 +190,19 @@ class StageRunner:
         nothing = np.zeros(0, np.int64)
         return self._tracked(Dataset(new_id(), Layout((), ()), nothing, nothing, round(size)))
 
+    def _opened(
+        self, stream: Stream, ending: Ending, placed: Sequence[object], movable: bool = True
+    ) -> AbstractContextManager[Any]:
+        origin = stream.origin
+        size = max(origin.bytes, stream.peak_bytes) + sum(own.bytes for own in stream.datasets)
+        main = isinstance(origin, FromSource) and origin.source is self.largest
+        small = self.near and movable and not main and size < _NEAR_BYTES
+        return self.runner.opened(self.stage(stream, ending), len(placed), small)
+
     def _kept(self, opened: Any, wave: Wave, ending: "Keeping", counted: bool = True) -> Receipt:
+        enclosed = _ENCLOSED_BYTES // len(wave.placed) if self.near else 0
         with self.overlap.waiting():
-            receipt = self.runner.keep(opened, wave, ending.buckets)
+            receipt = self.runner.keep(opened, wave, ending.buckets, enclosed)
         self._book([receipt], len(wave.placed), counted)
         return receipt
 
