@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from dxjoin.errors import QueryError
+from dxjoin.expr.depth import MOST_LEVELS
 from dxjoin.plan.logical import AsOfJoin, Join, JoinGraph, Node, Shared
 from dxjoin.plan.traverse import children, walk
+from dxjoin.planner.rewrites.join_totals import is_of_totals
 
 _MOST_LEVELS = 1500
 
@@ -15,7 +17,7 @@ class Outline:
     columns: int = 1
     """The most that any node gives."""
     sampled: bool = True
-    """Whether to sample the inputs. Only the plan of a join depends on that."""
+    """Whether to sample the inputs. Only a join, or what may become one, needs that."""
 
     @classmethod
     def of(cls, root: Node, explained: bool = False) -> "Outline":
@@ -29,5 +31,8 @@ class Outline:
                 f"The query is {depth} operators deep, and the limit is {_MOST_LEVELS}. "
                 "Write a part of it to Parquet first."
             )
-        joins = any(isinstance(node, Join | AsOfJoin | JoinGraph) for node in depths)
+        joins = any(
+            isinstance(node, Join | AsOfJoin | JoinGraph) or is_of_totals(node) for node in depths
+        )
+        depth += MOST_LEVELS // 2  # Any expression may be that deep.
         return cls(depth, max(len(node.columns) for node in depths), explained or joins)

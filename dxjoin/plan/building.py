@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence, Set
 
 from dxjoin.expr import can_fail
-from dxjoin.expr.tree import Call, Column, Expr, columns_of, conjunction
+from dxjoin.expr.tree import Call, Column, Expr, calls_in, columns_of, conjunction
 from dxjoin.plan.logical import Filter, Node, Project
 
 MAX_CALLS = 32
@@ -50,4 +50,4 @@ def is_equality(expr: Expr) -> bool:
 
 
 def count_calls(expr: Expr) -> int:
-    return 1 + sum(map(count_calls, expr.args)) if isinstance(expr, Call) else 0
+    return len(calls_in(expr))

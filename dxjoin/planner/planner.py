@@ -17,10 +17,14 @@ from dxjoin.planner.ordering import named_tables
 from dxjoin.planner.problems import bounded_columns, problem_of
 from dxjoin.planner.region import RegionPlanner
 from dxjoin.planner.rewrites.aggregate_early import aggregate_early
+from dxjoin.planner.rewrites.group_first import group_first
+from dxjoin.planner.rewrites.join_totals import is_of_totals, join_totals
 from dxjoin.planner.rewrites.total_ranges import total_ranges
 
 _MULTIPLYING = 2
 """Aggregate below joins that give this many times the rows that they are given."""
+_MANY_ROWS, _LARGE_PARTITION = 2**19, 16
+"""With fewer rows, in all or in a partition, a window's own exchange is the cheaper."""
 _ELEMENTS = 4
 """Taken to be in a list."""
 
@@ -49,6 +53,7 @@ class Planner:
         """Sets of columns that joins make equal."""
         self._scans: dict[logical.Scan, Profile] = {}
         self._shared: dict[str, physical.Node] = {}
+        self._physical: dict[tuple[logical.Node, tuple[SortKey, ...]], physical.Node] = {}
         self._logical: dict[int, logical.Node] = {}
         self._aggregated_early: set[logical.Node] = set()
 
@@ -65,9 +70,11 @@ class Planner:
 
     def _plan(self, node: logical.Node, order: tuple[SortKey, ...] = ()) -> physical.Node:
         """`order` is wanted by a Sort above. An aggregate on those columns can provide it."""
-        planned = self._planned(node, order)
-        self._logical[planned.id] = node
-        return planned
+        # A node that is planned another way keeps most of what is below it.
+        if (node, order) not in self._physical:
+            planned = self._physical[node, order] = self._planned(node, order)
+            self._logical[planned.id] = node
+        return self._physical[node, order]
 
     def _planned(self, node: logical.Node, order: tuple[SortKey, ...]) -> physical.Node:
         match node:
@@ -119,12 +126,14 @@ class Planner:
             case logical.Window() | logical.Unnest() | logical.MapBatches():
                 child = self._plan(node.child)
                 below = self._of(child)
+                if isinstance(node, logical.Window) and self._has_few_totals(node, below):
+                    return self.plan(join_totals(node))
                 rows = below.rows * (_ELEMENTS if isinstance(node, logical.Unnest) else 1)
                 return self._operator(node, (child,), joined([below], rows, node.columns))
 
     def _aggregate(self, node: logical.Aggregate, order: tuple[SortKey, ...]) -> physical.Node:
         child = self._plan(node.child)
-        if self._pays_early(node, child) and (early := total_ranges(node) or aggregate_early(node)):
+        if early := self._in_steps(node, child):
             self._aggregated_early.update(walk(early))
             return self.plan(early)
         first = [key.column for key in order]
@@ -137,13 +146,19 @@ class Planner:
         profile = self._of(child).grouped(node.keys, [column for column, _ in node.aggregates])
         return self._operator(node, (child,), profile, order)
 
-    def _pays_early(self, node: logical.Aggregate, child: physical.Node) -> bool:
+    def _in_steps(self, node: logical.Aggregate, child: physical.Node) -> logical.Node | None:
+        """A plan that aggregates some of the rows sooner, if one is cheaper."""
         if node in self._aggregated_early or not self._options.enabled("early_aggregate"):
-            return False
+            return None
         while isinstance(child, Operator) and isinstance(child.logical, logical.Project):
             child = child.inputs[0]
         if not isinstance(child, Region):
-            return False
+            return None
+        if self._pays_early(child) and (early := total_ranges(node) or aggregate_early(node)):
+            return early
+        return group_first(node, child.rows, [self._of(own) for own in child.problem.inputs])
+
+    def _pays_early(self, child: Region) -> bool:
         stages = 2 * len(child.kept) * self._model.constants.stages
         floor = (
             stages / self._model.constants.missed_rows if self._model.constants.missed_rows else 0
@@ -153,6 +168,13 @@ class Planner:
             > max(_MULTIPLYING * sum(child.kept.values()), self._of(child).work / 2) + floor
         )
         return multiplies or self._options.early_aggregate is True
+
+    def _has_few_totals(self, node: logical.Window, rows: Profile) -> bool:
+        if not (is_of_totals(node) and self._options.enabled("early_aggregate")):
+            return False
+        if self._options.early_aggregate:
+            return True
+        return rows.rows > _MANY_ROWS and rows.distinct(node.keys) * _LARGE_PARTITION < rows.rows
 
     def _operator(
         self,

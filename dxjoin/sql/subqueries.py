@@ -139,6 +139,4 @@ class Subqueries:
 
 
 def _has_placeholder(value: Expr) -> bool:
-    return isinstance(value, Call) and (
-        value.function == _PLACEHOLDER or any(map(_has_placeholder, value.args))
-    )
+    return any(one.function == _PLACEHOLDER for one in calls_in(value))

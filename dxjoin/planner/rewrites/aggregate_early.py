@@ -40,27 +40,33 @@ class _Part:
 
 def aggregate_early(node: Aggregate) -> Node | None:
     """A plan with the same columns and rows, or None unless the child is an acyclic join graph."""
+    found = over_inputs(node)
+    return _Rewrite(*found).plan() if found and all(map(merges, found[2].values())) else None
+
+
+def over_inputs(node: Aggregate) -> tuple[JoinGraph, dict[Column, Expr], Calls] | None:
+    """The join graph below the aggregate's projections, and its keys and calls over that."""
     graph = node.child
     values: dict[Column, Expr] = {column: column for column in _read_by(node)}
     while isinstance(graph, Project):
         definitions = dict(graph.exprs)
         values = {column: substitute(value, definitions) for column, value in values.items()}
         graph = graph.child
-    if not isinstance(graph, JoinGraph) or not all(_splits(call) for _, call in node.aggregates):
+    if not isinstance(graph, JoinGraph):
         return None
     keys = {key: values[key] for key in node.keys}
     calls = {
         column: replace(call, arg=call.arg and substitute(call.arg, values))
         for column, call in node.aggregates
     }
-    return _Rewrite(graph, keys, calls).plan()
+    return graph, keys, calls
 
 
 def _read_by(node: Aggregate) -> tuple[Column, ...]:
     return columns_of(*node.keys, *(call.arg for _, call in node.aggregates))
 
 
-def _splits(call: AggregateCall) -> bool:
+def merges(call: AggregateCall) -> bool:
     additive = call.function in _ADDITIVE and types.is_number(call.type)
     return not call.distinct and (additive or call.function in _IDEMPOTENT)
 
@@ -83,7 +89,7 @@ class _Rewrite:
         self.early_calls = {
             column: table
             for column, call in calls.items()
-            if not _too_wide(call) and (table := self._home(call.arg)) is not None
+            if not too_wide(call) and (table := self._home(call.arg)) is not None
         }
         self.late_keys = {k: k if k in self.early_keys else value for k, value in keys.items()}
         self.late_args = columns_of(*(calls[c].arg for c in calls if c not in self.early_calls))
@@ -263,7 +269,7 @@ def _join_tree(classes: list[frozenset[int]], root: int, graph: JoinGraph) -> di
     return parents if total == sum(len(tables) - 1 for tables in classes) else None
 
 
-def _too_wide(call: AggregateCall) -> bool:
+def too_wide(call: AggregateCall) -> bool:
     if call.function != "sum" or call.arg is None or not types.is_decimal(call.arg.type):
         return False
     return bool(types.plain(call.arg.type).precision > _WIDEST_EARLY_DECIMAL)

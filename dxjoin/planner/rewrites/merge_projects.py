@@ -1,10 +1,9 @@
 """Merge stacked projections where no work is repeated, and drop those that do nothing."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 
-from dxjoin.expr.tree import Call, Column, Expr, substitute
+from dxjoin.expr.tree import Call, Column, Expr, calls_in, substitute
 from dxjoin.plan.building import MAX_CALLS, count_calls, select
 from dxjoin.plan.logical import JoinGraph, Node, Project
 from dxjoin.plan.traverse import transform
@@ -40,10 +39,6 @@ def _inline(outer: Project, inner: Project) -> Project | None:
     return Project(inner.child, tuple(exprs))
 
 
-def _occurrences(expr: Expr) -> Iterator[Column]:
-    match expr:
-        case Column():
-            yield expr
-        case Call():
-            for arg in expr.args:
-                yield from _occurrences(arg)
+def _occurrences(expr: Expr) -> list[Column]:
+    operands = [expr, *(arg for call in calls_in(expr) for arg in call.args)]
+    return [operand for operand in operands if isinstance(operand, Column)]
