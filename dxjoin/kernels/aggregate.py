@@ -5,22 +5,19 @@ carries a count and means, and merges by Chan's formula, which does not cancel. 
 the order in which they first appear.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from dxjoin import types
 from dxjoin.errors import EvaluationError
 from dxjoin.expr.tree import AggregateCall, Column
-from dxjoin.kernels.buffers import series_of
-from dxjoin.kernels.fold import Folder, sums_by
+from dxjoin.kernels.fold import Folder
 from dxjoin.kernels.frames import assemble
-from dxjoin.kernels.gather import take
 from dxjoin.kernels.groups import Groups
+from dxjoin.kernels.moments import moments
 from dxjoin.kernels.operand import Operand
 from dxjoin.kernels.rows import Rows
 
@@ -109,7 +106,7 @@ def _partial(
         case "m2":
             rows = values.operand.whole()
             variables = rows.struct.unnest().get_columns() if _variables(call) > 1 else [rows]
-            return _moments(groups, None, rows.is_not_null(), variables)
+            return moments(groups, variables)
     return [_reduced(call, values)]
 
 
@@ -123,7 +120,7 @@ def _merge(
         case "m2":
             parts = list(_MOMENT_PARTS)[: 1 + _variables(call)]
             counts, *means = (folder(column.id + part).operand.whole() for part in parts)
-            return _moments(groups, states.operand.whole(), counts, means)
+            return moments(groups, means, counts, states.operand.whole())
     return [_reduced(call, states)]
 
 
@@ -135,37 +132,6 @@ def _reduced(call: AggregateCall, values: Folder) -> pl.Series:
         return values.first()
     assert call.function in ("min", "max"), call.function
     return values.extreme(call.type, call.function == "max")
-
-
-def _moments(
-    groups: Groups, moments: pl.Series | None, counts: pl.Series, means: Sequence[pl.Series]
-) -> list[pl.Series]:
-    """Each group's m2, count and means, from those of its parts. One row has no m2 of its own."""
-
-    def floats(series: pl.Series) -> np.ndarray:
-        return series.cast(pl.Float64).fill_null(0.0).to_numpy()
-
-    def total(values: np.ndarray) -> np.ndarray:
-        return sums_by(groups.numbers, values, groups.count)
-
-    weights = floats(counts)
-    sizes = total(weights)
-    centres, deviations = [], []
-    with np.errstate(all="ignore"):
-        for mean in means:
-            # Measured from one of the group's own values, a constant deviates by exactly zero.
-            origins = floats(Folder(groups, Operand(mean)).first())
-            offsets = np.where(weights > 0, floats(mean) - take(origins, groups.numbers), 0.0)
-            shifts = total(offsets * weights) / np.maximum(sizes, 1)
-            centres.append(series_of(pa.float64(), origins + shifts, sizes > 0))
-            deviations.append(offsets - take(shifts, groups.numbers))
-        spreads = weights * deviations[0] * deviations[-1]
-        spreads = total(spreads if moments is None else spreads + floats(moments))
-    return [
-        series_of(pa.float64(), spreads, sizes > 0),
-        pl.Series(sizes.astype(np.int64)),
-        *centres,
-    ]
 
 
 def _variables(call: AggregateCall) -> int:

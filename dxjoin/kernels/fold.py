@@ -14,7 +14,7 @@ from numba import float64, int64, uint32
 
 from dxjoin import types
 from dxjoin.expr.functions.nested import lists_of
-from dxjoin.kernels.buffers import series_of, unscaled
+from dxjoin.kernels.buffers import arrow_of, series_of, slots_of, unscaled
 from dxjoin.kernels.compiled import inlined, kernel, reads, writes
 from dxjoin.kernels.gather import gather, take, true_positions
 from dxjoin.kernels.groups import Groups
@@ -29,6 +29,7 @@ from dxjoin.kernels.operand import (
 from dxjoin.kernels.partition import counting_sort
 
 _MOST_UNSCALED = 10**types.MAX_DIGITS
+_MAGNITUDE, _INFINITY = 2**63 - 1, 0x7FF << 52
 _NO_ROW = 2**32 - 1
 
 
@@ -177,9 +178,11 @@ def _words(series: pl.Series) -> np.ndarray:
     if not len(series):
         return empty(0, np.int64)
     if dtype.is_float():
-        floats = series.cast(pl.Float64).fill_null(0.0).to_numpy()
-        bits = np.where(np.isnan(floats), np.nan, floats + 0.0).view(np.int64)
-        return bits ^ (bits >> 63 & 2**63 - 1)
+        words = empty(len(series), np.int64)
+        _float_words(
+            slots_of(arrow_of(series.cast(pl.Float64).fill_null(0.0))).view(np.int64), words
+        )
+        return words
     if dtype.is_decimal():
         if (digits := unscaled(series.fill_null(0) if series.has_nulls() else series)) is not None:
             return digits
@@ -201,6 +204,14 @@ def sums_by(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
 def _add_floats(groups: Any, values: Any, out: Any) -> None:
     for i in range(len(groups)):
         out[groups[i]] += values[i]
+
+
+@kernel(reads(int64), writes(int64))
+def _float_words(bits: Any, words: Any) -> None:
+    """Both zeros get one word, and every NaN the greatest."""
+    for i in range(len(bits)):
+        size = bits[i] & _MAGNITUDE
+        words[i] = _MAGNITUDE if size > _INFINITY else -size if bits[i] < 0 else size
 
 
 @inlined

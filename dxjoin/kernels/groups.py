@@ -14,15 +14,17 @@ import numpy as np
 import polars as pl
 from numba import boolean, int32, int64, uint32
 
-from dxjoin.kernels.compiled import kernel, reads, writes
+from dxjoin.kernels.buffers import VIEW_BYTES, arrow_of, slots_of
+from dxjoin.kernels.compiled import AHEAD, kernel, prefetch, reads, writes
 from dxjoin.kernels.gather import counting, extent, gather, take
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns, is_own_word
-from dxjoin.kernels.memory import empty, filled
+from dxjoin.kernels.memory import empty, filled, load32, load64
 from dxjoin.kernels.operand import IN_PLACE, NO_FLAGS, Operand, address_of, integer_at
 from dxjoin.kernels.rows import Rows
 
-_CACHED_SLOTS = 2**16
+_CACHED_SLOTS = 2**14
+_SLOTS_PER_ROW = 8
 
 
 @dataclass(frozen=True)
@@ -100,9 +102,9 @@ def _is_digit(series: pl.Series) -> bool:
 def _grouped(parts: Sequence[Operand], height: int) -> Groups:
     others: list[tuple[pl.Series, np.ndarray | None]] = []
     words, size = None, 1
-    for part in parts:
+    for part in map(_short_text_as_words, parts):
         low, span = _range(part)
-        if not span:
+        if not span or (len(parts) == 1 and span > _SLOTS_PER_ROW * height and part.valid is None):
             others.append((part.series, part.codes))
             continue
         if words is not None and size * span >= 2**63:
@@ -116,6 +118,17 @@ def _grouped(parts: Sequence[Operand], height: int) -> Groups:
     return _hashed(others if words is None else [*others, (pl.Series(words), None)], height)
 
 
+def _short_text_as_words(part: Operand) -> Operand:
+    """Up to seven bytes and their count fit a word, which need be neither hashed nor compared."""
+    series = part.series
+    if series.dtype != pl.String or not len(series) or part.codes is not None:
+        return part
+    words = empty(len(series), np.int64)
+    valid = NO_FLAGS if part.valid is None else part.valid
+    fits = _text_words(slots_of(arrow_of(series)).ctypes.data, valid, words)
+    return Operand(pl.Series(words)) if fits else part
+
+
 def _range(part: Operand) -> tuple[int, int]:
     """The least value, and how many digits it takes with one for null; or 0 if too many."""
     if not _is_digit(part.series):
@@ -126,11 +139,20 @@ def _range(part: Operand) -> tuple[int, int]:
 
 
 def _of_words(words: np.ndarray, size: int) -> Groups:
-    if size > min(_CACHED_SLOTS, 16 * len(words)):
+    if size > _CACHED_SLOTS and (groups := _ascending(words)):
+        return groups
+    if size > _SLOTS_PER_ROW * len(words):
         return _indexed(WordIndex(words))
-    firsts, numbers = empty(min(size, len(words)), np.uint32), empty(len(words), np.uint32)
+    firsts, numbers = empty(min(size, len(words)) + 1, np.uint32), empty(len(words), np.uint32)
     count = _number(words, filled(size, -1, np.int32), firsts, numbers)
     return Groups(len(words), count, firsts[:count], numbers)
+
+
+def _ascending(words: np.ndarray) -> Groups | None:
+    """Words that never fall, as a sorted file's keys, need no table."""
+    firsts, numbers = empty(len(words) + 1, np.uint32), empty(len(words), np.uint32)
+    count = _number_runs(words, firsts, numbers)
+    return Groups(len(words), count, firsts[:count], numbers) if count else None
 
 
 def _indexed(index: WordIndex) -> Groups:
@@ -145,6 +167,8 @@ def _hashed(columns: Sequence[tuple[pl.Series, np.ndarray | None]], height: int)
     rows = Rows([({name: series}, codes) for name, (series, codes) in named], height)
     keys = KeyColumns.grouping(names)
     words = keys.encode(rows)
+    if words.exact and (groups := _ascending(words.values)):
+        return groups
     index = WordIndex(words.values)
     if not (words.exact or index.unique):
         first = rows.take(index.groups.view(np.uint32))
@@ -165,6 +189,34 @@ def _append_digit(
         words[i] = digit if fresh else words[i] * span + digit
 
 
+@kernel(int64, reads(boolean), writes(int64))
+def _text_words(views: int, valid: Any, words: Any) -> bool:
+    """A view has the length, and then short text padded with zeros."""
+    for i in range(len(words)):
+        view = views + VIEW_BYTES * i
+        if len(valid) and not valid[i]:
+            words[i] = -1
+        elif load32(view) < 8:
+            words[i] = load64(view + 4) << 3 | load32(view)
+        else:
+            return False
+    return True
+
+
+@kernel(reads(int64), writes(uint32), writes(uint32))
+def _number_runs(words: Any, firsts: Any, numbers: Any) -> int:
+    """The count of runs, or 0 as soon as a word falls."""
+    count, last = 0, words[0]
+    firsts[0] = 0
+    for i in range(len(words)):
+        if words[i] < last:
+            return 0
+        firsts[np.uint64(count + 1)] = i
+        count += words[i] != last
+        numbers[i], last = count, words[i]
+    return count + 1
+
+
 @kernel(reads(uint32), reads(boolean), writes(int64))
 def _count(groups: Any, flags: Any, counts: Any) -> None:
     for i in range(len(groups)):
@@ -176,7 +228,12 @@ def _number(words: Any, slots: Any, firsts: Any, numbers: Any) -> int:
     count = 0
     for i in range(len(words)):
         slot = np.uint64(words[i])
-        if slots[slot] < 0:
+        if len(slots) > _CACHED_SLOTS:  # New groups are then too many to predict.
+            prefetch(slots, words[np.uint64(min(i + AHEAD, len(words) - 1))])
+            number = min(np.uint32(slots[slot]), np.uint32(count))
+            slots[slot], firsts[np.uint64(count)] = number, i
+            count += number == count
+        elif slots[slot] < 0:
             slots[slot], firsts[np.uint64(count)] = count, i
             count += 1
         numbers[i] = slots[slot]
