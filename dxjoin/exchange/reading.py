@@ -11,6 +11,7 @@ from dxjoin.exchange.dataset import Directory
 from dxjoin.exchange.piece import Piece
 from dxjoin.exchange.task import Task
 from dxjoin.exchange.transport import Fetch
+from dxjoin.kernels.stopwatch import phase
 
 _FETCHES_AT_ONCE = 4
 
@@ -24,7 +25,7 @@ def read(
         pieces = _by_home(directory, pieces, portion.buckets[0] + portion.share)
     frames = framed(_cuts(directory, pieces, names, portion, task), names, task.budget.batch / 2)
     while True:
-        with task.phase("exchanging"):
+        with phase("exchanging"):
             frame = next(frames, None)
         if frame is None:
             return

@@ -18,9 +18,10 @@ from dxjoin.exchange.dataset import Dataset as Dataset
 from dxjoin.exchange.dataset import Directory, Layout, Receipt
 from dxjoin.exchange.piece import Piece
 from dxjoin.exchange.reading import read
-from dxjoin.exchange.task import Batches, Cache, Cancelled, Outcome, Settings, Task
+from dxjoin.exchange.task import QUERY, Batches, Cache, Cancelled, Outcome, Settings, Task
 from dxjoin.expr.depth import room_for
 from dxjoin.kernels.rows import Rows
+from dxjoin.kernels.stopwatch import timing
 
 Names = frozenset[str]
 
@@ -150,6 +151,9 @@ class OpenStage:
     def _ended(self, part: Part, task: Task) -> Any:
         stage, settings = self.stage, task.settings
         batches = Piped(part, stage.steps, task.index).batches(task, frozenset(stage.ending.names))
-        with ACTIVITY.of(settings.query), room_for(settings.depth), task.phase("other"):
+        with ACTIVITY.of(settings.query), room_for(settings.depth), timing() as seconds:
             task.check()
-            return stage.ending(batches, task)
+            value = stage.ending(batches, task)
+        for name, amount in seconds.items():
+            task.tally.add(QUERY, name, amount)
+        return value

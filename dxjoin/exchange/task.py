@@ -1,9 +1,7 @@
 """What every task of a query is told, and what it reports."""
 
 import threading
-import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,7 +18,6 @@ T = TypeVar("T")
 Batches = Iterator[Rows]
 QUERY = -1
 """Stands for a node id in counts that belong to the whole query."""
-PHASES = ("reading", "filtering", "exchanging", "joining", "writing", "other")
 
 
 @dataclass(frozen=True)
@@ -96,8 +93,6 @@ class Cache:
 class Clock:
     claimed: float = 0.0
     """Seconds already charged to some node."""
-    phased: float = 0.0
-    """Seconds already charged to some phase."""
 
 
 @dataclass(frozen=True)
@@ -125,12 +120,3 @@ class Task:
         """Stop here if no one wants the result any longer."""
         if self.settings.query in ACTIVITY.cancelled or (self.seat and self.seat.is_withdrawn()):
             raise Cancelled
-
-    @contextmanager
-    def phase(self, name: str) -> Iterator[None]:
-        """Charge the time to one of `PHASES`, but for what a phase inside this one claims."""
-        start, before = time.perf_counter(), self.clock.phased
-        yield
-        own = time.perf_counter() - start - (self.clock.phased - before)
-        self.clock.phased += own
-        self.tally.add(QUERY, name, own)

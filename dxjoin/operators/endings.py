@@ -18,6 +18,7 @@ from dxjoin.kernels.keys import KeyColumns, heavy_words
 from dxjoin.kernels.ordering import Ordering
 from dxjoin.kernels.partition import counting_sort, hash_buckets
 from dxjoin.kernels.rows import Rows
+from dxjoin.kernels.stopwatch import phase
 
 _HEAVY_SHARE = 0.01
 
@@ -90,7 +91,7 @@ class Keep:
 
     def __call__(self, batches: Batches, task: Task) -> Piece:
         piece, limit = Piece.of(self.dataset, task), 2 * task.budget.batch
-        with task.phase("exchanging"):
+        with phase("exchanging"):
             for rows in batches:
                 for chunk in in_buckets(rows, self.names, self.by, piece.heavy, limit):
                     piece.add(chunk, task)
@@ -108,7 +109,7 @@ class Write:
     writer: Writer
 
     def __call__(self, batches: Batches, task: Task) -> Written:
-        with task.phase("writing"):
+        with phase("writing"):
             return self.writer(batches, self.names)
 
 
@@ -118,7 +119,7 @@ class Collect:
     convert: Callable[[list[pl.DataFrame]], Any] | None = None
 
     def __call__(self, batches: Batches, task: Task) -> Any:
-        with task.phase("writing"):
+        with phase("writing"):
             found = list(frames(batches, self.names))
             return self.convert(found) if self.convert else [compact(frame) for frame in found]
 

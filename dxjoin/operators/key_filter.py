@@ -18,6 +18,7 @@ from dxjoin.kernels.filters import Bitmap, KeyFilter, merge_ranges
 from dxjoin.kernels.gather import take
 from dxjoin.kernels.keys import KeyColumns, Words
 from dxjoin.kernels.rows import Rows
+from dxjoin.kernels.stopwatch import phase
 
 BITS = "bits"
 _TRIAL_ROWS = 4096
@@ -48,7 +49,7 @@ class FillFilter:
 
     def __call__(self, batches: Batches, task: Task) -> Piece:
         bits, ranges, count = np.zeros(self.kind.words, np.uint64), [], 0
-        with task.phase("filtering"):
+        with phase("filtering"):
             for rows in batches:
                 count += rows.height
                 rows = rows.read(self.names) if self.with_ranges else rows
@@ -86,7 +87,7 @@ def slice_edges(words: int, slices: int) -> np.ndarray:
 def _merged(stored: Stored, words: int, task: Task) -> np.ndarray:
     """What is read is some filters of this size, end to end."""
     bits, offset = np.zeros(words, np.uint64), 0
-    with task.phase("filtering"):
+    with phase("filtering"):
         for frame in stored.frames(task, [BITS]):
             for values in (chunk.to_numpy() for chunk in frame[BITS].get_chunks()):
                 while len(values):
@@ -157,7 +158,7 @@ class ApplyFilter:
         counter = f"dropped by {self.kind.name} of {self.source}"
         task.tally.add(self.node, counter, 0)
         for rows in batches:
-            with task.phase("filtering"):
+            with phase("filtering"):
                 kept = self._filtered(rows, task, needed)
             task.tally.add(self.node, counter, rows.height - kept.height)
             if kept.height:

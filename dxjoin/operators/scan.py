@@ -11,6 +11,7 @@ from dxjoin.exchange.task import QUERY, Batches, Task
 from dxjoin.expr.tree import columns_of
 from dxjoin.io.source import Selection, Split, late_rows
 from dxjoin.kernels.rows import Rows
+from dxjoin.kernels.stopwatch import phase
 
 
 def narrowed(selection: Selection, needed: Names) -> Selection:
@@ -47,7 +48,7 @@ class Converted:
         return replace(self, partition=partition)
 
     def batches(self, task: Task, needed: Names) -> Batches:
-        with task.phase("reading"):
+        with phase("reading"):
             rows = Rows.of(self.convert(self.partition))
         yield rows
 

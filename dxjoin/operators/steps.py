@@ -8,6 +8,7 @@ from dxjoin.exchange.task import Batches, Task
 from dxjoin.expr.tree import Column, Expr, columns_of, ids_of
 from dxjoin.kernels.compute import computed, where
 from dxjoin.kernels.rows import Rows
+from dxjoin.kernels.stopwatch import phase
 
 
 class KeepsColumns:
@@ -29,7 +30,7 @@ class Count(KeepsColumns):
         while rows is not None:
             task.check()
             start, claimed = time.perf_counter(), task.clock.claimed
-            with task.phase(self.phase):
+            with phase(self.phase):
                 rows = next(batches, None)
             own = time.perf_counter() - start - (task.clock.claimed - claimed)
             task.clock.claimed += own

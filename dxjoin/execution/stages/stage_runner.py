@@ -17,7 +17,7 @@ from dxjoin.exchange.dataset import Dataset, Layout, Receipt
 from dxjoin.exchange.jobs import Wave
 from dxjoin.exchange.runners import Runner
 from dxjoin.exchange.stage import Ending, Part, Piped, Several, Stage
-from dxjoin.exchange.task import PHASES, QUERY, Outcome, Settings, Tally
+from dxjoin.exchange.task import QUERY, Outcome, Settings, Tally
 from dxjoin.execution import constants
 from dxjoin.execution.outline import Outline
 from dxjoin.execution.resources import budget_for
@@ -25,6 +25,7 @@ from dxjoin.execution.stages.overlap import Overlap
 from dxjoin.execution.stages.stream import FromDataset, FromParts, FromSource, Placed, Stream
 from dxjoin.io.source import Source
 from dxjoin.kernels.keys import KeyColumns
+from dxjoin.kernels.stopwatch import PHASES
 from dxjoin.operators.buckets import Ranges, ranges_of
 from dxjoin.operators.endings import Keep, Splitter
 from dxjoin.options import Options
@@ -167,7 +168,7 @@ class StageRunner:
         """Whether, if every worker fetched all of it, one would send far more than the others."""
         workers, rows = self.runner.workers, Counter[str | None]()
         for home, count in zip(dataset.homes, dataset.piece_rows.tolist(), strict=True):
-            rows[home] += count
+            rows[home] += count if home else 0
         most = max(rows.values(), default=0) * dataset.width
         return workers > 2 and most * workers > max(1.5 * dataset.bytes, _LEAST_DEALT_BYTES)
 
