@@ -62,10 +62,18 @@ def _as_declared(values: Any, column: Column) -> pl.Series:
     if isinstance(values, pl.Series):
         values = values.to_arrow()
     try:
-        return types.to_series(values, column.type)
+        series = types.to_series(values, column.type)
     except pa.ArrowException as error:
         raise EvaluationError(
             f"The function of map_batches returned {column.name!r} as "
             f"{types.describe(values.type)}, which does not fit its schema's "
             f"{types.describe(column.type)}: {str(error).splitlines()[0]}."
         ) from None
+    if types.is_ordered(column.type):
+        ranks = series.to_frame().select(column.type.ranks(pl.first())).to_series()
+        if ranks.null_count() > series.null_count():
+            raise EvaluationError(
+                f"The function of map_batches returned a value of {column.name!r} that is not "
+                "among its ordered categories."
+            )
+    return series

@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dxjoin import types
 from dxjoin.errors import OptionError
 from dxjoin.expr.tree import Column
 from dxjoin.io import schemas
@@ -25,5 +26,17 @@ def map_batches(relation: Relation, function: Any, schema: Any) -> MapBatches:
         raise OptionError("The schema of map_batches has two columns of one name.")
     shown = relation.output()
     inputs = tuple((field.column, field.name) for field in shown.fields)
-    columns = tuple(Column.new(name, type) for name, type in declared.items())
+    columns = tuple(Column.new(name, _typed(name, type, shown)) for name, type in declared.items())
     return MapBatches(shown.plan, function, inputs, columns)
+
+
+def _typed(name: str, declared: pa.DataType, given: Relation) -> pa.DataType:
+    """Arrow's ordered type lists no categories, so they are those of the column that went in."""
+    if not (pa.types.is_dictionary(declared) and declared.ordered):
+        return declared
+    if (field := given.find(name)) is None or not types.is_ordered(field.column.type):
+        raise OptionError(
+            f"map_batches cannot know the order of the categories of {name!r}, as no such column "
+            "goes in. Declare it with the type of its values."
+        )
+    return field.column.type

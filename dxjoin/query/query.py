@@ -236,7 +236,7 @@ class Query(Runnable):
     @progress_bar()
     def persist(self) -> "Query":
         """Run the query, and return one over its rows. Dask holds them until that is dropped."""
-        source = execution.persist(self.node, self.settings, self.schema, self.name)
+        source = execution.persist(self.node, self.settings, self._own_schema, self.name)
         return _scan_of(source, self.given)
 
     @progress_bar()

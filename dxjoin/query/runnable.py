@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import polars as pl
 import pyarrow as pa
 
-from dxjoin import execution, io
+from dxjoin import execution, io, types
 from dxjoin.io.frames.to_polars import to_polars
 from dxjoin.options import Options
 from dxjoin.plan.logical import Node, Scan
@@ -33,6 +33,11 @@ class Runnable:
 
     @cached_property
     def schema(self) -> pa.Schema:
+        return types.exported(self._own_schema)
+
+    @cached_property
+    def _own_schema(self) -> pa.Schema:
+        """With the categories of ordered columns, which Arrow's types leave to the data."""
         return pa.schema((field.name, field.column.type) for field in self.relation.visible)
 
     @property
@@ -54,25 +59,25 @@ class Runnable:
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """The result for Polars, DuckDB, pyarrow and the like, computed as they ask for batches."""
-        schema, frames = self.schema, execution.stream(self.node, self.settings)
+        schema, frames = self._own_schema, execution.stream(self.node, self.settings)
         batches = (batch for x in frames for batch in io.to_arrow([x], schema).to_batches())
-        reader = pa.RecordBatchReader.from_batches(schema, batches)
+        reader = pa.RecordBatchReader.from_batches(self.schema, batches)
         return reader.__arrow_c_stream__(requested_schema)
 
     def to_arrow(self) -> pa.Table:
-        return io.to_arrow(self._collected(), self.schema)
+        return io.to_arrow(self._collected(), self._own_schema)
 
     def to_polars(self) -> pl.DataFrame:
-        return to_polars(self._collected(), self.schema)
+        return to_polars(self._collected(), self._own_schema)
 
     def to_pandas(self) -> "pd.DataFrame":
         """The result, with nullable dtypes for integers and booleans."""
-        return io.to_pandas(self._collected(), self.schema)
+        return io.to_pandas(self._collected(), self._own_schema)
 
     @progress_bar()
     def to_dask(self) -> "dd.DataFrame":
         """Runs the stages that planning needs, and returns the last one as a lazy DataFrame."""
-        convert = partial(io.to_pandas, schema=self.schema)
+        convert = partial(io.to_pandas, schema=self._own_schema)
         return execution.lazy(self.node, self.settings, convert, convert([]))
 
     @progress_bar()
@@ -98,7 +103,7 @@ class Runnable:
         """
         sink = io.ParquetSink(
             path,
-            self.schema,
+            self._own_schema,
             inputs=self._inputs(),
             overwrite=overwrite,
             append=append,
@@ -125,7 +130,7 @@ class Runnable:
         """
         sink = io.CsvSink(
             path,
-            self.schema,
+            self._own_schema,
             inputs=self._inputs(),
             overwrite=overwrite,
             append=append,

@@ -1,6 +1,6 @@
 import json
 import random
-from datetime import date, datetime
+from datetime import date, datetime, time
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -144,3 +144,10 @@ def test_an_as_of_join_counts_the_rows_that_it_chose():
     assert (join.how, join.rows, join.left.matched, join.right.matched) == ("left as-of", 4, 2, 1)
     assert (join.left.failed_condition, join.left.examples[0].key) == (1, ("b",))
     assert join.multipliers == ()
+
+
+def test_times_of_day_and_dates_beyond_pythons():
+    clock = only(dx.scan({"t": [time(1, 2, 3, 500)]}).join({"t": [time(1, 2, 3)]}, on="t"))
+    assert misses(clock.left) == {"time precision (seconds)": 1}
+    ends = dx.scan(duck("select 'infinity'::date as d"))
+    assert only(ends.join({"d": [date(2024, 1, 1)]}, on="d")).left.examples[0].key == ("infinity",)

@@ -20,6 +20,8 @@ def to_polars(frames: Sequence[pl.DataFrame], schema: pa.Schema) -> pl.DataFrame
 
 
 def _shown(values: pl.Series, field: pa.Field) -> pl.Series:
+    if types.is_ordered(field.type) and values.dtype == pl.String:
+        return values.cast(pl.Enum(field.type.categories.to_pylist()))
     type = types.decoded(field.type)
     if types.is_opaque(type) and not isinstance(field.type, pa.BaseExtensionType):
         raise OutputError(

@@ -26,11 +26,15 @@ def open_dataset(dataset: Any, name: str, overrides: schemas.Overrides, run: Tas
 
 
 def _snapshot(dataset: Any) -> Snapshot | None:
-    """None unless the dataset is just whole Parquet files, on disk or in a known store."""
+    """None unless the dataset is just whole Parquet files, on disk or in a known store.
+
+    The order of a column's categories is not in the schema, so it too needs the stream.
+    """
     if not (
         isinstance(dataset, ds.FileSystemDataset)
         and isinstance(dataset.format, ds.ParquetFileFormat)
         and dataset._scan_options.get("filter") is None
+        and not any(getattr(type, "ordered", False) for type in dataset.schema.types)
         and type(dataset.filesystem) in _FILE_SYSTEMS
     ):
         return None

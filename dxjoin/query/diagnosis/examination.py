@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from dxjoin.expr import show
 from dxjoin.expr.tree import Column, Expr, columns_of
 from dxjoin.plan.logical import AsOfJoin, Node, Project
-from dxjoin.query.diagnosis.key_counts import KeyCounts, largest, totals
+from dxjoin.query.diagnosis.key_counts import KeyCounts, fetched, largest, totals
 from dxjoin.query.diagnosis.near_misses import near_misses, repairs
 from dxjoin.query.diagnosis.report import Diagnosis, JoinReport, KeyRows, Multiplier, SideReport
 from dxjoin.query.diagnosis.written_joins import WrittenJoin, tables_of, written_joins
@@ -19,6 +19,14 @@ Querying = Callable[[Node], "Query"]
 """Makes a Query of a plan."""
 
 _KEEPS_LEFT_ONCE = ("semi", "anti", "mark")
+_FIGURES = {
+    "rows": "sum({rows})",
+    "matched": "sum(if({partners} > 0, {rows}, 0))",
+    "null_keys": "sum(if({can_match}, 0, {rows}))",
+    "unmatched_keys": "count_if({missing})",
+    "repeated_keys": "count_if({repeats})",
+}
+"""A `SideReport`'s counts by keys alone, whatever the rest of the condition says."""
 
 
 def diagnose(plan: Node, query: Querying) -> Diagnosis:
@@ -45,25 +53,33 @@ class _Examination:
         left, right = (
             self._counts(side, side.plan, side.keys) for side in (self._left, self._right)
         )
-        left, right = (replace(side, query=side.query.persist()) for side in (left, right))
-        both = (
-            left.query.join(right.query, condition=left.equals(right))
-            if join.keys
-            else left.query.join(right.query, how="cross")
-        ).with_columns(pairs="ln * rn")
+        # One row for each key of either side. All that follows reads just this.
+        condition = left.equals(right) or "true"
+        both = left.query.join(right.query, how="full", condition=condition).persist()
         found = totals(
-            both, left="sum(ln)", right="sum(rn)", pairs="sum(pairs)", many="count_if(rn > 1)"
+            both,
+            pairs="sum(ln * rn)",
+            multiplying="count_if(ln > 0 and rn > 1)",
+            **_aggregates(left, right),
+            **_aggregates(right, left),
         )
+        left, right = replace(left, query=both), replace(right, query=both)
         sides = (
-            self._described(self._left, self._right, left, right, found["left"]),
-            self._described(self._right, self._left, right, left, found["right"]),
+            self._described(self._left, self._right, left, right, found),
+            self._described(self._right, self._left, right, left, found),
         )
         multipliers: tuple[Multiplier, ...] = ()
         as_of = isinstance(join.node, AsOfJoin)
-        if join.keys and found["many"] and not as_of and join.node.how not in _KEEPS_LEFT_ONCE:
+        if (
+            join.keys
+            and found["multiplying"]
+            and not as_of
+            and join.node.how not in _KEEPS_LEFT_ONCE
+        ):
+            most = largest(both.filter("ln > 0 and rn > 1"), "ln * rn", left.keys)
             multipliers = tuple(
                 Multiplier(tuple(row[key] for key in left.keys), row["ln"], row["rn"])
-                for row in largest(both.filter("rn > 1"), "pairs", left.keys).to_arrow().to_pylist()
+                for row in fetched(most)
             )
         terms = [f"{show(key.left)} = {show(key.right)}" for key in join.keys]
         terms += map(show, join.others)
@@ -88,36 +104,19 @@ class _Examination:
         return KeyCounts(counted, names, rows, nulls_equal)
 
     def _described(
-        self, side: _Side, opposite: _Side, own: KeyCounts, other: KeyCounts, by_key: int
+        self, side: _Side, opposite: _Side, own: KeyCounts, other: KeyCounts, found: dict[str, int]
     ) -> SideReport:
-        """`by_key` rows have a partner by their keys, whatever the rest of the condition says."""
-        join, repeating = self._join, f"{own.rows} > 1 and {own.can_match}"
-        found = totals(
-            own.query,
-            rows=f"sum({own.rows})",
-            usable=f"sum({own.rows}) filter (where {own.can_match})",
-            repeated=f"count_if({repeating})",
-        )
-        report = SideReport(
-            name=tables_of(side.plan),
-            keys=tuple(map(show, side.shown)),
-            rows=found["rows"],
-            matched=by_key,
-            null_keys=found["rows"] - found["usable"],
-        )
-        if join.keys and found["repeated"]:
-            repeats = _examples(replace(own, query=own.query.filter(repeating)))
-            report = replace(report, repeated_keys=found["repeated"], repeats=repeats)
-        if join.keys and by_key < found["usable"]:
-            alone = own.query.filter(own.can_match)
-            alone = alone.join(other.query, how="anti", condition=own.equals(other)).persist()
-            lost = replace(own, query=alone)
-            report = replace(
-                report,
-                unmatched_keys=alone.count(),
-                examples=_examples(lost),
-                near_misses=near_misses(lost, other, repairs(own, other)),
-            )
+        join = self._join
+        figures = {name: found[f"{own.rows}_{name}"] for name in _FIGURES}
+        report = SideReport(tables_of(side.plan), tuple(map(show, side.shown)), **figures)
+        if not join.keys:
+            report = replace(report, unmatched_keys=0, repeated_keys=0)
+        if report.repeated_keys:
+            report = replace(report, repeats=_examples(own.where(own.repeats)))
+        if report.unmatched_keys:
+            lost = own.where(own.is_missing_from(other))
+            misses = near_misses(lost, other.where(), repairs(own, other))
+            report = replace(report, examples=_examples(lost), near_misses=misses)
         return self._with_condition(report, side, opposite) if join.others else report
 
     def _with_condition(self, by_key: SideReport, side: _Side, opposite: _Side) -> SideReport:
@@ -150,6 +149,12 @@ class _Examination:
         )
 
 
+def _aggregates(own: KeyCounts, other: KeyCounts) -> dict[str, str]:
+    terms = {"rows": own.rows, "partners": other.rows, "can_match": own.can_match}
+    terms |= {"missing": own.is_missing_from(other), "repeats": own.repeats}
+    return {f"{own.rows}_{name}": sql.format(**terms) for name, sql in _FIGURES.items()}
+
+
 def _examples(counts: KeyCounts) -> tuple[KeyRows, ...]:
-    rows = largest(counts.query, counts.rows, counts.keys).to_arrow().to_pylist()
+    rows = fetched(largest(counts.query, counts.rows, counts.keys))
     return tuple(KeyRows(tuple(row[key] for key in counts.keys), row[counts.rows]) for row in rows)

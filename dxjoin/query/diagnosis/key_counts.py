@@ -1,8 +1,8 @@
 """One side of a join, boiled down to its distinct keys and the rows that have each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from dxjoin import types
 
@@ -27,6 +27,19 @@ class KeyCounts:
         strict = (key for key, equal in zip(self.keys, self.nulls_equal, strict=True) if not equal)
         return " and ".join(f"{key} is not null" for key in strict) or "true"
 
+    @property
+    def repeats(self) -> str:
+        return f"{self.rows} > 1 and {self.can_match}"
+
+    def is_missing_from(self, other: "KeyCounts") -> str:
+        """SQL over the full join of the two."""
+        return f"{self.rows} > 0 and {other.rows} is null and {self.can_match}"
+
+    def where(self, predicate: str | None = None) -> "KeyCounts":
+        """This side's part of the full join of the two: all its keys, or some."""
+        kept = self.query.filter(predicate or f"{self.rows} > 0")
+        return replace(self, query=kept.select(*self.keys, self.rows))
+
     def equals(self, other: "KeyCounts") -> str:
         return " and ".join(
             f"{own} {'is not distinct from' if equal else '='} {theirs}"
@@ -44,3 +57,17 @@ def largest(query: "Query", rows: str, keys: Sequence[str], count: int = SHOWN) 
     ordered = [key for key in keys if not types.is_nested(query.schema.field(key).type)]
     descending = [True] + [False] * len(ordered)
     return query.sort(rows, *ordered, descending=descending).limit(count)
+
+
+def fetched(query: "Query") -> list[dict[str, Any]]:
+    """The rows as Python values. A date that Python cannot hold, such as infinity, is text."""
+    moments = [field.name for field in query.schema if types.is_temporal(field.type)]
+    table = query.with_columns(**{f"{x}_text": f"cast({x} as varchar)" for x in moments}).to_arrow()
+
+    def value(name: str, row: int) -> Any:
+        try:
+            return table[name][row].as_py()
+        except (OverflowError, ValueError):
+            return table[f"{name}_text"][row].as_py() if name in moments else "..."
+
+    return [{name: value(name, row) for name in query.columns} for row in range(len(table))]

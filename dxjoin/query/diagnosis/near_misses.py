@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from dxjoin import types
-from dxjoin.query.diagnosis.key_counts import KeyCounts, largest, totals
+from dxjoin.query.diagnosis.key_counts import KeyCounts, fetched, largest, totals
 from dxjoin.query.diagnosis.report import NearMiss
 
 Repair = Mapping[int, str]
@@ -18,6 +18,7 @@ _TEXT_REPAIRS = {
     "letter case": "lower({})",
     "leading zeros": "regexp_replace({}, '^0+([0-9])', '\\1')",
 }
+_ON_A_DAY = "try_cast('2000-01-01 ' || cast({} as varchar) as timestamp_ns)"
 _UNITS = ("day", "hour", "minute", "second", "millisecond", "microsecond")
 
 
@@ -29,9 +30,11 @@ def repairs(left: KeyCounts, right: KeyCounts) -> dict[str, Repair]:
         if all(map(types.is_text, both)):
             for cause, sql in _TEXT_REPAIRS.items():
                 found.setdefault(cause, {})[place] = sql
-        elif all(map(_is_moment, both)) and any(map(types.is_timestamp, both)):
-            unit = _shared_unit(_precision(left, a), _precision(right, b))
-            found.setdefault(f"time precision ({unit}s)", {})[place] = f"date_trunc('{unit}', {{}})"
+        elif any(map(types.is_timestamp, both)) or all(map(types.is_time, both)):
+            moment = _ON_A_DAY if types.is_time(both[0]) else "{}"
+            unit = _shared_unit(_precision(left, a, moment), _precision(right, b, moment))
+            cut = f"date_trunc('{unit}', {moment})"
+            found.setdefault(f"time precision ({unit}s)", {})[place] = cut
     return dict(found)
 
 
@@ -59,7 +62,7 @@ def _tried(cause: str, repair: Repair, own: KeyCounts, other: KeyCounts) -> Near
         return None
     # One key is chosen first: joining them all could multiply without end.
     pairs = largest(found, own.rows, own.keys, 1).join(right.query, condition=left.equals(right))
-    [pair] = largest(pairs, other.rows, other.keys, 1).to_arrow().to_pylist()
+    [pair] = fetched(largest(pairs, other.rows, other.keys, 1))
     key, partner = (tuple(pair[name] for name in side.keys) for side in (own, other))
     return NearMiss(cause, rows, key, partner)
 
@@ -70,20 +73,18 @@ def _repaired(side: KeyCounts, repair: Repair) -> KeyCounts:
     return replace(side, query=side.query.with_columns(**made), keys=keys)
 
 
-def _is_moment(type: pa.DataType) -> bool:
-    return types.is_timestamp(type) or types.is_date(type)
-
-
 def _shared_unit(left: int, right: int) -> str:
     """The coarser side says how much was lost. Cutting further would match almost anything."""
     second = _UNITS.index("second")
     return _UNITS[second if left == right > second else min(left, right)]
 
 
-def _precision(side: KeyCounts, key: str) -> int:
+def _precision(side: KeyCounts, key: str, moment: str) -> int:
     """The place in _UNITS of the largest unit of which every value is a whole number."""
-    if types.is_date(side.query.schema.field(key).type):
+    type = side.query.schema.field(key).type
+    if not (types.is_timestamp(type) or types.is_time(type)):
         return 0
+    key = moment.format(key)
     finer = totals(
         side.query, **{u: f"count_if(date_trunc('{u}', {key}) <> {key})" for u in _UNITS}
     )
