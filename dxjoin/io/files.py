@@ -136,15 +136,18 @@ class Location:
         name = COMPRESSED_SUFFIX.sub("", posixpath.basename(without_query(path)))
         return posixpath.splitext(name.rpartition("@")[2] if "://" in path else name)[0]
 
-    def list(self, probed: bool = False) -> tuple[str, tuple[File, ...]]:
+    def list(
+        self, probed: bool = False, known: listing.Info | None = None
+    ) -> tuple[str, tuple[File, ...]]:
         """The format and the data files, as they are now.
 
-        Unless they have been `probed`, the folders above are checked for a table's log.
+        Unless they have been `probed`, the folders above are checked for a table's log. What is
+        `known` of the only place spares the requests that would find it out.
         """
         if not self.places:
             raise InputError("The list of files is empty. Give at least one.")
         shared = self._shared_folder() if len(self.places) > 1 else None
-        matches = at_once(self.places[0][0], lambda place: _matches(*place), self.places)
+        matches = [[known]] if known else at_once(self.places[0][0], _matches, self.places)
         if not probed:
             self._refuse_tables(matches)
         files: list[File] = []
@@ -193,7 +196,8 @@ class Location:
         raise InputError(f"{url_of(fs, path)} holds no {wanted}.")
 
 
-def _matches(fs: AbstractFileSystem, path: str) -> list[listing.Info]:
+def _matches(place: tuple[AbstractFileSystem, str]) -> list[listing.Info]:
+    fs, path = place
     with explained(InputError, f"Cannot read {url_of(fs, path)}"):
         if info := listing.named(fs, path):
             return [info]

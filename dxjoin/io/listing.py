@@ -1,8 +1,9 @@
 """Lists folders and patterns, as fsspec's `info` records."""
 
+import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from glob import has_magic
@@ -13,10 +14,12 @@ from fsspec.utils import glob_translate
 
 from dxjoin.errors import InputError, suggest
 from dxjoin.io import journal
-from dxjoin.io.places import at_once, is_bucket, is_web, url_of, without_query
+from dxjoin.io.places import at_once, is_bucket, is_local, is_web, url_of, without_query
 from dxjoin.io.table_formats import table_among, table_around
 
 Info = dict[str, Any]
+
+_MOST_LISTINGS = 20
 
 
 def is_marker(name: str) -> bool:
@@ -41,6 +44,14 @@ def _exists(fs: AbstractFileSystem, path: str) -> bool:
         return named(fs, path) is not None
     except PermissionError:
         return False
+
+
+def recalled(path: str, seen: Mapping[str, list[Info]]) -> Info | None:
+    """What `named` would ask a bucket for, from folders that have been listed."""
+    beside = (x for x in seen.get(posixpath.dirname(path), ()) if x["name"] == path and x["size"])
+    if (file := next(beside, None)) or not seen.get(path):
+        return file
+    return {"name": path, "type": "directory", "entries": seen[path]}
 
 
 def named(fs: AbstractFileSystem, path: str) -> Info | None:
@@ -134,26 +145,52 @@ def visible(fs: AbstractFileSystem, match: Info) -> list[Info]:
     if match["type"] != "directory":
         return [match]
     folder = match["name"].rstrip("/")
-    found = files_under(fs, folder).values() if is_bucket(fs) else _walk(fs, folder)
-    files = {info["name"]: info for info in found}
+    files, stale = _settled(fs, folder, match.get("entries"))
     links = (name for name, info in files.items() if info.get("linked"))
     if table := table_among(fs, files) or table_around(fs, links):
         raise table.unreadable(url_of(fs, folder))
-    for path in [path for path in files if path.endswith(f"/{journal.NAME}")]:
-        home = posixpath.dirname(path)
-        present = [name[len(home) + 1 :] for name in files if name.startswith(f"{home}/")]
-        for name in journal.Journal.read(fs, home).stale(present):
-            del files[f"{home}/{name}"]
     return [
         info
         for name, info in files.items()
-        if info["type"] != "directory" and not any(map(is_marker, name[len(folder) :].split("/")))
+        if info["type"] != "directory"
+        and name not in stale
+        and not any(map(is_marker, name[len(folder) :].split("/")))
     ]
+
+
+def _settled(
+    fs: AbstractFileSystem, folder: str, entries: list[Info] | None
+) -> tuple[dict[str, Info], set[str]]:
+    """What the folder holds, and which files are stale. A listing that met a change is redone."""
+
+    def changed() -> int:
+        """A journal comes or goes with each change."""
+        return os.stat(folder).st_mtime_ns if is_local(fs) else 0
+
+    if entries and all(x["type"] == "file" and journal.NAME not in x["name"] for x in entries):
+        return {info["name"]: info for info in entries}, set()
+    earlier = None
+    for _ in range(_MOST_LISTINGS):
+        before, stale = changed(), set()
+        found = files_under(fs, folder).values() if is_bucket(fs) else _walk(fs, folder)
+        files = {info["name"]: info for info in found}
+        homes = [posixpath.dirname(path) for path in files if path.endswith(f"/{journal.NAME}")]
+        for home in homes:
+            present = [name[len(home) + 1 :] for name in files if name.startswith(f"{home}/")]
+            stale |= {f"{home}/{name}" for name in journal.Journal.read(fs, home).stale(present)}
+        if (not homes and changed() == before) or (files.keys(), stale) == earlier:
+            break
+        earlier = files.keys(), stale
+    return files, stale
 
 
 def _walk(fs: AbstractFileSystem, folder: str) -> Iterator[Info]:
     """Files and folders, but not what hidden folders hold."""
-    for entry in fs.ls(folder, detail=True):
+    try:
+        entries = fs.ls(folder, detail=True)
+    except FileNotFoundError:  # A writer has removed it since.
+        return
+    for entry in entries:
         name = entry["name"].rstrip("/")
         hidden = is_marker(posixpath.basename(name))
         if entry.get("islink") and not hidden:

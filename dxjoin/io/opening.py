@@ -13,9 +13,10 @@ from dxjoin.io.csv.csv_options import CsvOptions
 from dxjoin.io.files import File, Location
 from dxjoin.io.frames.dask_source import open_dask
 from dxjoin.io.frames.frame_source import open_frame
-from dxjoin.io.listing import is_pattern
+from dxjoin.io.listing import Info, is_pattern, recalled
 from dxjoin.io.parquet.parquet_source import ParquetSource
-from dxjoin.io.places import explained, locate, url_of
+from dxjoin.io.partitioned import open_partitioned
+from dxjoin.io.places import explained, is_bucket, locate, url_of
 from dxjoin.io.source import Source, TaskMap
 from dxjoin.io.table_formats import table_around
 
@@ -43,13 +44,14 @@ def open_source(
     options = CsvOptions.checked(csv_options)
     paths = data if isinstance(data, list | tuple) else [data]
     kind = format if format in _LAKES else lake.kind_of(data)
-    location, probed = None, False
+    location, probed, known = None, False, None
     if not kind and all(isinstance(path, str | os.PathLike) for path in paths):
         places = (locate(x, lake.for_fsspec(os.fspath(x), storage_options)) for x in paths)
         location = Location(tuple(places), format)
         if len(paths) == 1:
-            kind, data = _lake_at(location), paths[0]
-            probed = not is_pattern(location.places[0][1])
+            path, seen = location.places[0][1], dict[str, list[Info]]()
+            kind, data = _lake_at(location, seen), paths[0]
+            probed, known = not is_pattern(path), recalled(path, seen)
     if kind:
         return lake.open_lake(
             kind,
@@ -63,8 +65,12 @@ def open_source(
     if version is not None:
         raise OptionError("version= applies only to the root of a Delta or Iceberg table.")
     if location:
-        found = location.list(probed)
-        return _Opener(location, name or location.name, overrides, options, run).open(*found)
+        name, (format, files) = name or location.name, location.list(probed, known)
+        if format == "parquet" and (
+            large := open_partitioned(name, location, files, overrides, run)
+        ):
+            return cast(Source, large)
+        return _Opener(location, name, overrides, options, run).open(format, files)
     if hasattr(data, "__dask_graph__") and hasattr(data, "_meta") and hasattr(data, "expr"):
         return cast(Source, open_dask(data, name or "", overrides))
     if is_stream(data):
@@ -81,11 +87,11 @@ def _checked(format: Any) -> str | None:
     return _OTHER_NAMES.get(format, format)
 
 
-def _lake_at(location: Location) -> str | None:
+def _lake_at(location: Location, seen: dict[str, list[Info]]) -> str | None:
     """The kind of table whose root this is. A place inside a table is refused."""
     [(fs, path)] = location.places
     with explained(InputError, f"Cannot read {url_of(fs, path)}"):
-        table = table_around(fs, [path])
+        table = table_around(fs, [path], seen)
     if table is None:
         return None
     if table.format.lower() in _LAKES and table.is_at(fs, path):
@@ -116,7 +122,10 @@ class _Opener:
 
     def _refresh(self, opened: tuple[File, ...], source: Source) -> Source:
         """The source again if its files have changed. A query built on it needs the same types."""
-        format, files = self.location.list(probed=True)
+        (fs, path), *others = self.location.places
+        in_folder = is_bucket(fs) and not others and opened[0].path.startswith(f"{path}/")
+        known = {"name": path, "type": "directory"} if in_folder else None
+        format, files = self.location.list(probed=True, known=known)
         if files == opened:
             return source
         fresh = self.open(format, files)

@@ -103,6 +103,29 @@ def at_once(fs: AbstractFileSystem, function: Callable[[T], R], items: Iterable[
         pool.shutdown(cancel_futures=True)
 
 
+def short_listing(fs: AbstractFileSystem, folder: str) -> list[dict[str, Any]] | None:
+    """An S3 folder's files and folders, if one request gives them all. `ls` cannot be stopped."""
+    if not hasattr(fs, "call_s3"):
+        return None
+    bucket, _, key = folder.partition("/")
+    try:
+        page = fs.call_s3(
+            "list_objects_v2", Bucket=bucket, Prefix=key and f"{key}/", Delimiter="/", **fs.req_kw
+        )
+    except (PermissionError, FileNotFoundError):
+        return []
+    if page.get("IsTruncated"):
+        return None
+    return [
+        {"name": f"{bucket}/{x['Prefix'][:-1]}", "type": "directory", "size": 0}
+        for x in page.get("CommonPrefixes", ())
+    ] + [
+        {"name": f"{bucket}/{x['Key']}", "type": "file", "size": x["Size"], "ETag": x.get("ETag")}
+        for x in page.get("Contents", ())
+        if not x["Key"].endswith("/")
+    ]
+
+
 @contextmanager
 def explained(error_type: type[DxjoinError], doing: str) -> Iterator[None]:
     """Turns the many errors of file systems and decoders into one line."""

@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import product
+from functools import partial
+from typing import Any
 
 from fsspec import AbstractFileSystem
 
 from dxjoin.errors import InputError, OutputError
-from dxjoin.io.places import at_once, is_bucket, is_local, is_web, slashed, url_of
+from dxjoin.io.places import at_once, is_bucket, is_local, is_web, short_listing, slashed, url_of
 
 _LOGS = {
     "_delta_log": "Delta",
@@ -66,8 +67,13 @@ def table_among(fs: AbstractFileSystem, paths: Iterable[str]) -> LoggedTable | N
     return None
 
 
-def table_around(fs: AbstractFileSystem, folders: Iterable[str]) -> LoggedTable | None:
-    """The nearest table whose root is one of these folders or above one, also through links."""
+def table_around(
+    fs: AbstractFileSystem, folders: Iterable[str], seen: dict[str, list[Any]] | None = None
+) -> LoggedTable | None:
+    """The nearest table whose root is one of these folders or above one, also through links.
+
+    Whatever folders it lists whole on the way are put in `seen`.
+    """
     starts = {folder for folder in folders if not is_web(folder)}
     if is_local(fs):
         starts |= {slashed(os.path.realpath(folder)) for folder in starts}
@@ -80,13 +86,24 @@ def table_around(fs: AbstractFileSystem, folders: Iterable[str]) -> LoggedTable 
     partitions = sorted(root for root in roots if "=" in posixpath.basename(root))
     if not is_local(fs):
         roots -= {*partitions[_MOST_PROBED_PARTITIONS:]}
-    logs = at_once(fs, lambda pair: _log(fs, *pair), product(sorted(roots, reverse=True), _LOGS))
+    ordered = sorted(roots, reverse=True)
+    pages = dict(zip(ordered, at_once(fs, partial(short_listing, fs), ordered), strict=True))
+    listed = {root: page for root, page in pages.items() if page is not None}
+    if seen is not None:
+        seen.update(listed)
+    names = {info["name"] for page in listed.values() for info in page}
+    places = [
+        (root, x) for root in ordered for x in _LOGS if root not in listed or f"{root}/{x}" in names
+    ]
+    logs = at_once(fs, lambda place: _log(fs, *place, posixpath.join(*place) in names), places)
     return table_among(fs, (path for log in logs for path in log))
 
 
-def _log(fs: AbstractFileSystem, root: str, name: str) -> list[str]:
+def _log(fs: AbstractFileSystem, root: str, name: str, exists: bool) -> list[str]:
     """The log's folder and files, if there is one. What may not be listed is none."""
     folder = posixpath.join(root, name)
+    if exists and name != "metadata":
+        return [folder]
     with suppress(OSError):
         if is_bucket(fs):
             return fs.find(root, prefix=f"{name}/")

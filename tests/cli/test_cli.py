@@ -1,7 +1,10 @@
 """The `dxjoin` command."""
 
+import csv
+import io
 import os
 import pty
+import random
 import signal
 import subprocess
 import sys
@@ -9,6 +12,8 @@ import time
 from pathlib import Path
 
 import click
+import dask
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -88,6 +93,69 @@ def test_output_files_and_overwrite(tmp_path):
     assert "input" in run(command, "-o", "planes.csv", "--overwrite").stderr
 
 
+def test_daily_outputs(tmp_path):
+    command = "join flights.parquet planes.csv --on tail --select flight,tail -o"
+    for flags in ("--append", "--append", "--overwrite-partitions --where flight=1"):
+        assert run(f"{command} out --partition-by tail {flags}").exit_code == 0
+    assert sorted(pq.read_table("out")["flight"].to_pylist()) == [1, 2, 2]
+    for _ in range(2):
+        run(f"{command} out.csv --append --output-encoding utf-8-sig --where flight=1")
+    assert (tmp_path / "out.csv").read_bytes() == "flight,tail\n1,a\n1,a\n".encode("utf-8-sig")
+
+
+def test_quote_escape_and_json_lines(tmp_path):
+    (tmp_path / "notes.tsv").write_text('tail\tnote\na\t"Big\\\tday\nb\t12" pipe\n')
+    (tmp_path / "log.jsonl").write_text('{"tail": "a", "n": 1}\n')
+    command = "join notes.tsv log.jsonl --on tail"
+    assert "quote" in run(command).stderr
+    assert lines(run(command, "--quote", "none", "--escape", "\\"))[1:] == ['a,"""Big\tday",1']
+
+
+def test_a_version_of_a_delta_table():
+    deltalake = pytest.importorskip("deltalake")
+    for tail in "ab":
+        deltalake.write_deltalake("lake", pa.table({"tail": [tail]}), mode="overwrite")
+    command = "join lake/ planes.csv --on tail"
+    assert lines(run(command))[1:] == ["b,200"]
+    assert lines(run(f"{command} --table-version lake=0"))[1:] == ["a,100"]
+
+
+def test_diagnose_names_the_keys_with_no_partner():
+    result = run("join flights.parquet planes.csv --on tail --diagnose")
+    assert result.exit_code == 0
+    assert "'x'" in result.stdout
+
+
+def test_run_passes_the_rest_to_the_script(tmp_path):
+    (tmp_path / "job.py").write_text("import sys\nprint(__name__, sys.argv[1:])\nsys.exit(3)")
+    result = run("run job.py --workers 9 -h x")
+    assert (result.exit_code, result.stdout) == (3, "__main__ ['--workers', '9', '-h', 'x']\n")
+
+
+@pytest.mark.parametrize("partitions", [{}, {"dxjoin.partition-rows": 500}])
+def test_a_pipe_gets_what_a_file_does(tmp_path, both_paths, partitions):
+    shuffled = random.Random(0).sample(range(3000), 3000)
+    table = {"x": [*shuffled, None], "text": [*(f'{x},"\n' for x in shuffled), None]}
+    pq.write_table(pa.table(table), "t.parquet", row_group_size=700)
+    query = "select * from t order by x"
+    with dask.config.set(partitions):
+        piped = run("sql -t t.parquet", query).stdout_bytes
+        run("sql -t t.parquet -o out.csv", query)
+    assert piped == (tmp_path / "out.csv").read_bytes()
+    rows = list(csv.reader(io.StringIO(piped.decode(), newline="")))
+    assert rows[1:] == [*([str(x), f'{x},"\n'] for x in range(3000)), ["", ""]]
+
+
+def test_a_pipe_spells_infinity_and_uuids():
+    duckdb.sql(
+        "copy (select 'infinity'::date d, '-infinity'::timestamp t, "
+        "'7c9e6679-7425-40de-944b-e07fc1f90ae7'::uuid u) to 't.parquet'"
+    )
+    assert lines(run("sql -t t.parquet", "select * from t"))[1:] == [
+        "infinity,-infinity,7c9e6679-7425-40de-944b-e07fc1f90ae7"
+    ]
+
+
 def test_explain_writes_nothing():
     result = run("join flights.parquet planes.csv --on tail --method shuffle --explain -o out")
     assert "shuffle" in result.stdout
@@ -116,7 +184,13 @@ def test_a_running_cluster(cluster):
     [
         ("join flights.parquet nothing.csv --on tail", "nothing.csv"),
         ("join flights.parquet planes.csv --on tale", "Did you mean 'tail'"),
-        ("join flights.parquet planes.csv --on tail=seats", "CAST"),
+        ("join flights.parquet planes.csv --on tail=seats --type seats=bigint", "CAST"),
+        ("join flights.parquet planes.csv --on tail --append", "-o"),
+        ("join flights.parquet planes.csv --on tail -o out --append --overwrite", "only one"),
+        ("join flights.parquet planes.csv --on tail -o out --overwrite-partitions", "partition"),
+        ("join flights.parquet planes.csv --on tail --table-version planes=1", "Delta"),
+        ("join flights.parquet planes.csv --on tail --table-version plane=1", "no table"),
+        ("run nothing.py", "nothing.py"),
         ("join flights.parquet planes.csv", "--on"),
         ("join flights.parquet planes.csv --on tail --on dest", "once"),
         ("join flights.parquet planes.csv --on tail --method fast", "method='fast'"),

@@ -16,7 +16,7 @@ from reading import load, scan, write
 
 import dxjoin as dx
 from dxjoin.errors import OptionError, OutputError
-from dxjoin.io import CsvSink, ParquetSink
+from dxjoin.io import CsvSink, ParquetSink, listing
 from dxjoin.io.output import folder, lock, owners
 from dxjoin.io.output.destination import Destination
 from dxjoin.io.output.staging import Staging
@@ -263,3 +263,31 @@ def test_any_name_and_value_makes_its_own_folder(tmp_path, monkeypatch, ignores_
         "k=a/j=1": "k=a/j=1",
         "k=A/j=2": "k=%41/j=2",
     }
+
+
+@pytest.mark.parametrize("place", ["a mount point", "another file system"])
+def test_a_folder_that_cannot_be_renamed(tmp_path, monkeypatch, place):
+    out = tmp_path if place == "a mount point" else f"memory://{tmp_path.name}/out"
+    monkeypatch.setattr(os.path, "ismount", lambda path: path == str(tmp_path))
+    inode = tmp_path.stat().st_ino
+    put(batch(0), out)
+    put(batch(1, [1, 2]), out, overwrite=True)
+    put(batch(2, [2]), out, overwrite="partitions")
+    put(batch(3, [2]), out, append=True)
+    assert load(out) == {"batch": [1, 2, 3], "day": [1, 2, 2]}
+    assert tmp_path.stat().st_ino == inode
+    assert not list(tmp_path.rglob(".*"))
+
+
+def test_a_listing_that_meets_an_append_has_all_of_it_or_none(tmp_path, monkeypatch):
+    put(batch(0), tmp_path / "out")
+    os.utime(tmp_path / "out", (0, 0))
+    walk, pending = listing._walk, [batch(1)]
+
+    def interrupted(fs, path):
+        if path.endswith("day=2") and pending:
+            put(pending.pop(), tmp_path / "out", append=True)
+        return walk(fs, path)
+
+    monkeypatch.setattr(listing, "_walk", interrupted)
+    assert sorted(load(tmp_path / "out")["batch"]) == [0, 0, 0, 1, 1, 1]

@@ -1,12 +1,17 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from fsspec.asyn import sync_wrapper
 from reading import load, read, scan, write
 
 import dxjoin as dx
 from dxjoin.errors import InputError, OutputError
-from dxjoin.io import CsvSink, ParquetSink
+from dxjoin.io import CsvSink, ParquetSink, partitioned
+from dxjoin.io.output.folder import Folder
+from dxjoin.io.places import locate
 
 TABLE = {"k": list(range(20)), "v": ["a", "b"] * 10}
 
@@ -76,7 +81,6 @@ def role(s3, monkeypatch):
     import s3fs
 
     call, requests = s3fs.S3FileSystem._call_s3, []
-    pages = s3fs.S3FileSystem._list_pages
 
     def limit(prefix="", may_delete=True):
         def check(method, arguments):
@@ -93,12 +97,8 @@ def role(s3, monkeypatch):
                     raise PermissionError("Forbidden") from None
                 raise
 
-        def limited_pages(self, method, **arguments):
-            check(method, arguments)
-            return pages(self, method, **arguments)
-
         monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", limited)
-        monkeypatch.setattr(s3fs.S3FileSystem, "_list_pages", limited_pages)
+        monkeypatch.setattr(s3fs.S3FileSystem, "call_s3", sync_wrapper(limited))
         return requests
 
     return limit
@@ -187,3 +187,71 @@ def test_listing_takes_few_requests(s3, role):
     requests.clear()
     assert scan("s3://bucket/days", **options).rows() == 20
     assert not listed()
+    write(ParquetSink, TABLE, "s3://bucket/flat", **options)
+    requests.clear()
+    scan("s3://bucket/flat", **options).current()
+    assert sorted(key for verb, key in requests if verb != "get_object") == ["", "flat/", "flat/"]
+
+
+def test_a_filter_on_folders_spares_the_others_of_a_large_table(s3, role, monkeypatch):
+    options, fs = s3
+    monkeypatch.setattr(partitioned, "_LEAST_FILES", 0)
+    monkeypatch.setattr(partitioned, "_SAMPLED_FILES", 2)
+    table = {"y": [1, 1, 2, 2, 3, 3], "m": ["a", "b"] * 3, "v": range(6)}
+    write(ParquetSink, table, "s3://bucket/large", partition_by=["y", "m"], **options)
+    requests = role()
+
+    def touched():
+        found = {x[1] for _, key in requests if (x := re.match("large/(y=./(m=.)?)", key))}
+        requests.clear()
+        return found
+
+    query = dx.scan("s3://bucket/large", **options)
+    assert touched() == {"y=1/m=a", "y=3/m=b"}
+    assert query.filter("y in (2, 7) and m = 'b'").to_arrow().to_pydict() == {
+        "v": [3], "y": [2], "m": ["b"],
+    }  # fmt: skip
+    assert touched() == {"y=2/", "y=2/m=b"}
+    assert query.filter("y = 9").count() == 0
+    assert query.filter("y = 1").join(query.filter("y > 1 or v = 0"), on="m").count() == 5
+
+    with fs.open("bucket/large/y=2/m=c/odd.parquet", "wb") as file:
+        pq.write_table(pa.table({"w": ["new"]}), file)
+    assert query.filter("y = 1").count() == 2
+    with pytest.raises(InputError, match=r"'w' is VARCHAR in .*odd.parquet, but missing"):
+        query.count()
+    named = dx.scan("s3://bucket/large", types={"w": "varchar"}, **options)
+    assert named.filter("w = 'new'").to_arrow().to_pylist() == [
+        {"v": None, "w": "new", "y": 2, "m": "c"}
+    ]
+
+
+@pytest.mark.parametrize("step", ["copying", "removing"])
+def test_a_writer_that_dies_in_a_bucket(s3, monkeypatch, step):
+    options, fs = s3
+    url, old = f"s3://bucket/{step}", {"v": [0, 0], "k": [1, 2]}
+    write(ParquetSink, old, url, partition_by="k", **options)
+    method = "cp_file" if step == "copying" else "rm_file"
+    original = getattr(fs, method)
+
+    def dying(*paths):
+        if "k=2/part" in paths[-1]:
+            raise SystemExit
+        original(*paths)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(locate(url, options["storage_options"])[0], method, dying)
+        patch.setattr(Folder, "recover", lambda _: None)
+        write(
+            ParquetSink,
+            old | {"v": [1, 1]},
+            url,
+            partition_by="k",
+            overwrite="partitions",
+            **options,
+        )
+    kept = [0, 0] if step == "copying" else [1, 1]
+    assert load(url, **options)["v"] == kept
+    write(ParquetSink, {"v": [2], "k": [3]}, url, partition_by="k", append=True, **options)
+    assert load(f"{url}/*/*.parquet", **options)["v"] == [*kept, 2]
+    assert len(fs.find(url)) == 3

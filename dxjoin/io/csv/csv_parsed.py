@@ -1,4 +1,4 @@
-"""Blocks of large CSV files as they were parsed to find their types, so that a query need not."""
+"""Blocks of text files as they were parsed to find their types, so that a query need not."""
 
 import shutil
 import tempfile
@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import polars as pl
+import pyarrow as pa
 
 from dxjoin.errors import OutputError
-from dxjoin.io.scratch import ScratchFile, copied, to_batch
+from dxjoin.io.scratch import ScratchFile, copied
 
 _MOST_BYTES = 2**31
 _MOST_OF_FREE_SPACE = 1 / 8
@@ -23,7 +23,7 @@ class ParsedBlocks:
 
     def __init__(self, directory: str | None, limit: float = _MOST_BYTES) -> None:
         self._file, self._room = ScratchFile(directory), 0.0
-        self._blocks: dict[Place, tuple[range, Mapping[str, str]]] = {}
+        self._blocks: dict[Place, tuple[range, Mapping[str, str | None]]] = {}
         with suppress(OSError):
             free = shutil.disk_usage(directory or tempfile.gettempdir()).free
             self._room = min(limit, free * _MOST_OF_FREE_SPACE)
@@ -31,11 +31,11 @@ class ParsedBlocks:
     def __reduce__(self) -> tuple[Any, ...]:
         return ParsedBlocks, (None, 0)
 
-    def keep(self, place: Place, frame: pl.DataFrame, readings: Mapping[str, str]) -> None:
-        """The columns in `readings` have values by that reading, and the others are text."""
+    def keep(self, place: Place, batch: pa.RecordBatch, readings: Mapping[str, str | None]) -> None:
+        """Each column has values by its reading. With none it is text, which suits any."""
         if self._room > 0:
             try:
-                self._blocks[place] = (stored := self._file.append(to_batch(frame))), readings
+                self._blocks[place] = (stored := self._file.append(batch)), readings
                 self._room -= len(stored)
             except OutputError:
                 self._room = 0
@@ -43,8 +43,10 @@ class ParsedBlocks:
     def has(self, place: Place, wanted: Mapping[str, str | None]) -> bool:
         """Whether each wanted column is here as text, or by the reading that it is wanted in."""
         kept = self._blocks.get(place)
-        return kept is not None and all(kept[1].get(x, own) == own for x, own in wanted.items())
+        return kept is not None and all(
+            kept[1].get(x, "") in (own, None) for x, own in wanted.items()
+        )
 
-    def frame(self, place: Place, names: Sequence[str]) -> pl.DataFrame:
+    def batch(self, place: Place, names: Sequence[str]) -> pa.RecordBatch:
         stored = self._file, self._blocks[place][0]
-        return pl.DataFrame(copied([(stored, (0, None))], names))
+        return copied([(stored, (0, None))], names)

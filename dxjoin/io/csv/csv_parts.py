@@ -52,7 +52,8 @@ class CsvParsing:
         wanted = {f.name: self._own_reading(f) for f in schema if f.name not in part.implied}
         for kept, run in groupby(blocks, lambda block: self.kept.has(part.place(block), wanted)):
             if kept and wanted:
-                yield from (self.kept.frame(part.place(block), list(wanted)) for block in run)
+                for block in run:
+                    yield pl.DataFrame(self.kept.batch(part.place(block), list(wanted)))
             else:
                 yield from part.read(list(run), list(wanted))
 

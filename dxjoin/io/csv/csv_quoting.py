@@ -8,6 +8,8 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 _CONTROLS = {b"t": b"\t", b"n": b"\n", b"r": b"\r"}
 
 
@@ -23,7 +25,18 @@ class Quoting:
         """The length of the whole, well-formed rows at the start."""
         if not any(x and x.encode() in data for x in (self.quote, self.escape)):
             return (data.rfind(b"\n") + 1) or (data.rfind(b"\r") + 1)
-        return matched(rb"(?:%b[\r\n]++)*+" % self._row, data)
+        start = 0 if self.escape or self.spaced else self._paired(data)
+        return start + matched(rb"(?:%b[\r\n]++)*+" % self._row, data[start:])
+
+    def _paired(self, data: bytes) -> int:
+        """Most of that length, found far sooner, if each quote opens or closes a field. Else 0."""
+        text = np.frombuffer(data, np.uint8, data.rfind(b"\n") + 1)
+        edges = np.zeros(256, bool)
+        edges[list(f"{self.separator}{self.quote}\r\n".encode())] = True
+        quotes = np.flatnonzero(text == ord(self.quote or '"'))
+        # Before the first byte comes the last, which is a line break.
+        paired = edges[text[quotes[::2] - 1]].all() and edges[text[quotes[1::2] + 1]].all()
+        return len(text) if paired and len(text) and len(quotes) % 2 == 0 else 0
 
     def broken_field(self, row: bytes) -> tuple[int, bytes] | None:
         """The place and text of a field in this first row that goes on after its closing quote."""

@@ -23,6 +23,7 @@ from dxjoin.io.csv.csv_text import TextFile
 from dxjoin.io.csv.csv_values import AS_WRITTEN
 from dxjoin.io.files import File
 from dxjoin.io.frames.frame_source import FrameSource
+from dxjoin.io.scratch import to_batch
 from dxjoin.io.source import Source, TaskMap
 from dxjoin.io.text import GUESSED
 from dxjoin.io.text.block_source import BlockSource, survey
@@ -216,7 +217,8 @@ def _weigh(
         if not thorough:
             values = {name: own for name, (_, own) in weighed.items() if own is not None}
             readings = {name: own.fits[0] for name, own in evidence.items() if own.fits}
-            kept.keep(part.place(block), pl.DataFrame(text | values), readings)
+            batch = to_batch(pl.DataFrame(text | values))
+            kept.keep(part.place(block), batch, dict.fromkeys(text) | readings)
     return found
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -23,6 +23,7 @@ AS_WRITTEN = frozenset(map(str, _WHOLES))
 _WHOLE = "-?(?:0|[1-9][0-9]*)"
 _EXPONENT = "[eE][-+]?(?:[0-2]?[0-9]?[0-9]|30[0-8])"
 _EXACT_WHOLE = "-?(?:0|[1-9][0-9]{0,14})"  # A double holds it.
+_NUMBER_START = "[-+]?(?:[0-9.,]|(?i:nan|inf))"
 _SCALES = (2, 4, 6, 9, 12, 18, 24, 30, 36)
 _MEASURED = "^[-+]?(?:[0-9]{0,12}[.][0-9]*|[0-9](?:[.][0-9]*)?[eE].*)$"
 _DAY, _YEAR, _MONTH_NAME = "[0-9]{1,2}", "[0-9]{4}", "[A-Za-z]{3,9}"
@@ -55,6 +56,8 @@ class Reading:
     """The scan option that chooses it, where another reading gives the same text another value."""
     keeps: Callable[[pl.Series, pl.Series], bool] | None = None
     """Whether the values still say what the text did, if they may not."""
+    start: str = ""
+    """A pattern that its text starts with, which many readings share and which is quick."""
 
     def read(self, text: pl.Series) -> pl.Series | None:
         """The values, or None unless all of them are spelled in this way."""
@@ -75,11 +78,11 @@ def readings(decimal: str | None = None, date_format: str | None = None) -> dict
     spellings += [Reading(str(type), type, _WHOLE, partial(_cast, type)) for type in _WHOLES]
     for point, groups in ((".", ","), (",", ".")):
         if decimal in (None, point):
-            spellings += _numbers(point, groups)
+            spellings += (replace(x, start=_NUMBER_START) for x in _numbers(point, groups))
     spellings.append(Reading("boolean", pa.bool_(), "(?i:true|false)", _boolean))
     for format, pattern in _DATES.items():
         if date_format is None or format.startswith("%Y"):
-            spellings += _dates(format, pattern)
+            spellings += (replace(x, start=pattern) for x in _dates(format, pattern))
     clock = "[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.][0-9]{1,6}0{0,3})?"
     spellings.append(Reading("time", pa.time64("us"), clock, _time))
     return {reading.name: reading for reading in spellings}
@@ -208,7 +211,10 @@ def _moments(type: pa.DataType, formats: Sequence[str], text: pl.Series) -> pl.S
 
 
 def may_spell(reading: Reading, text: str) -> bool:
-    return re.fullmatch(reading.pattern, text) is not None
+    return bool(_compiled(reading.start).match(text) and _compiled(reading.pattern).fullmatch(text))
+
+
+_compiled = cache(re.compile)
 
 
 def looks_typed(text: str) -> bool:
@@ -216,4 +222,18 @@ def looks_typed(text: str) -> bool:
     text = text.strip()
     if text[:1].isalpha() and text.lower() not in ("true", "false") and not text[-1].isdigit():
         return False
-    return text.isdigit() or any(may_spell(reading, text) for reading in readings().values())
+    families = _families()
+    return text.isdigit() or any(
+        may_spell(reading, text)
+        for start in families
+        if _compiled(start).match(text)
+        for reading in families[start]
+    )
+
+
+@cache
+def _families() -> dict[str, list[Reading]]:
+    families: dict[str, list[Reading]] = {}
+    for reading in readings().values():
+        families.setdefault(reading.start, []).append(reading)
+    return families

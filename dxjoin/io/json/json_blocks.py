@@ -16,6 +16,7 @@ from dxjoin.io.text.streams import Block
 FORMAT = "JSON lines"
 BLOCK_BYTES = 4 * 2**20
 _LAST_BOUNDARY = re.compile(rb"(?s).*\}[ \t]*[\r\n]\s*(?=\{)")
+_FILLED = re.compile(rb"\S")
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _KINDS_DIFFER = re.compile(r"Column\(/(.+)\) changed from (\w+) to (\w+)(?: in row (\d+))?")
 
@@ -42,7 +43,7 @@ def cut(file: File, encoding: str) -> list[Block]:
             size = whole_records(held) if more else len(held)
             if len(held) - size > streams.LONGEST_ROW:
                 raise InputError(f"Line {line} of {file.url} starts a record of over 256 MB.")
-            if held[:size].strip():
+            if _FILLED.search(held, 0, size):
                 blocks.append(Block(offset, size, line, not more))
             offset, line = offset + size, line + held.count(b"\n", 0, size)
             held = held[size:] + more

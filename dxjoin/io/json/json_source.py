@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import polars as pl
@@ -12,15 +13,17 @@ from dxjoin import thresholds, types
 from dxjoin.errors import InputError
 from dxjoin.io import hive, schemas, spans
 from dxjoin.io.csv.csv_columns import combine
+from dxjoin.io.csv.csv_parsed import ParsedBlocks
 from dxjoin.io.files import File
 from dxjoin.io.frames.frame_source import FrameSource
 from dxjoin.io.json import json_blocks
-from dxjoin.io.json.json_types import TYPING, Findings, as_parsed, examine
+from dxjoin.io.json.json_types import TYPING, Findings, as_parsed, examine, parse_all
 from dxjoin.io.places import at_once
 from dxjoin.io.source import Selection, Source, TaskMap
 from dxjoin.io.text.block_source import BlockSource, Part, survey
 from dxjoin.io.text.streams import Block, is_seekable
 from dxjoin.kernels.frames import assemble, stack
+from dxjoin.options import Options
 
 
 @dataclass(frozen=True)
@@ -30,17 +33,26 @@ class JsonParsing:
     texts: Sequence[str]
     """The columns that the user reads as text."""
     readings: Mapping[str, str]
+    kept: ParsedBlocks
 
     def frames(
         self, part: Part, blocks: Sequence[Block], schema: pa.Schema
     ) -> Iterator[pl.DataFrame]:
         fields = [field for field in schema if field.name not in part.implied]
         parsed = pa.schema([self.parsed.field(x.name) for x in fields] or [self.parsed.field(0)])
-        texts = [name for name in self.texts if name in parsed.names]
-        for records in json_blocks.read(part.file, self.encoding, blocks):
-            table = records.parse(parsed, False, texts)
+        for table in self._tables(part, blocks, parsed):
             columns = {x.name: self._typed(table[x.name], x, part.file.url) for x in fields}
             yield assemble(columns, len(table))
+
+    def _tables(self, part: Part, blocks: Sequence[Block], parsed: pa.Schema) -> Iterator[pa.Table]:
+        wanted, path = _spelled(parsed), part.file.path
+        texts = [name for name in self.texts if name in parsed.names]
+        for kept, run in groupby(blocks, lambda x: self.kept.has((path, x.offset), wanted)):
+            if kept:
+                yield from (pa.table(self.kept.batch((path, x.offset), parsed.names)) for x in run)
+            else:
+                for records in json_blocks.read(part.file, self.encoding, list(run)):
+                    yield records.parse(parsed, False, texts)
 
     def column(self, parsed: pl.Series, field: pa.Field, url: str) -> pl.Series:
         return parsed
@@ -69,7 +81,8 @@ def open_json(
     held = sum(block.size for part in parts for block in part.blocks) <= thresholds.HELD_CSV_BYTES
 
     texts = [column for column, type in overrides.items() if types.is_text(type)]
-    by_part = survey(parts, partial(_examine, encoding, texts), here if held else run)
+    kept = ParsedBlocks(Options.resolve().scratch_directory)
+    by_part = survey(parts, partial(_examine, encoding, texts, kept), here if held else run)
     findings = [found for own in by_part for found in own]
     names = list(dict.fromkeys(x for found in findings for x in found.record.names))
     if not names:
@@ -96,7 +109,7 @@ def open_json(
         ],
         [[block.rows for block in own] for own in by_part],
         {x: max(block.widths.get(x, 0) for block in findings) for x in names},
-        JsonParsing(encoding, parsed, texts, readings),
+        JsonParsing(encoding, parsed, texts, readings, kept),
         refresh,
     )
     return _in_memory(source) if held else source
@@ -106,8 +119,19 @@ def _cut(encoding: str, files: Sequence[File]) -> list[Part]:
     return [Part(x, is_seekable(x, encoding), json_blocks.cut(x, encoding), {}) for x in files]
 
 
-def _examine(encoding: str, texts: Sequence[str], part: Part) -> list[Findings]:
-    return [examine(x, texts) for x in json_blocks.read(part.file, encoding, part.blocks)]
+def _examine(encoding: str, texts: Sequence[str], kept: ParsedBlocks, part: Part) -> list[Findings]:
+    findings = []
+    blocks = json_blocks.read(part.file, encoding, part.blocks)
+    for records, block in zip(blocks, part.blocks, strict=True):
+        table = parse_all(records, texts).combine_chunks()
+        findings.append(examine(records, table, texts))
+        for batch in table.to_batches():
+            kept.keep((part.file.path, block.offset), batch, _spelled(table.schema))
+    return findings
+
+
+def _spelled(schema: pa.Schema) -> dict[str, str]:
+    return {field.name: str(field.type) for field in schema}
 
 
 def _in_memory(source: BlockSource) -> FrameSource:

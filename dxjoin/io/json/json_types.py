@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -18,7 +18,9 @@ from dxjoin.io.json.json_blocks import Records, kinds_differ, whole_records
 
 _EXACT = 2**53
 _LONG_WHOLE = re.compile(rb"[:,\[]\s*(-?[0-9]{16,})(?:\.0*)?\s*(?=[,}\]])")
-_PROBED_BYTES = 2**18
+_FIRST_PROBED_BYTES, _PROBED_BYTES = 2**18, 2**14
+_PROBED_ROWS = 16
+_DAY = "%Y-%m-%d"
 _MOST_NESTED_FIELDS = 2000
 _WHOLE = pa.decimal128(types.MAX_DIGITS, 0)
 
@@ -26,7 +28,7 @@ _WHOLE = pa.decimal128(types.MAX_DIGITS, 0)
 class _IsoTyping(Typing):
     @property
     def readings(self) -> dict[str, Reading]:
-        return {name: x for name, x in readings().items() if name.startswith("%Y-%m-%d")}
+        return {name: x for name, x in readings().items() if name.startswith(_DAY)}
 
 
 TYPING = _IsoTyping(CsvOptions(null_values=()), ",")
@@ -48,23 +50,34 @@ class Findings:
     fractional: frozenset[str]
 
 
-def examine(records: Records, texts: Sequence[str]) -> Findings:
+def parse_all(records: Records, texts: Sequence[str]) -> pa.Table:
+    """Every field, in the type that this block's values have."""
     declared = pa.schema((name, pa.string()) for name in texts)
-    if records.line == 1 and (size := whole_records(records.data[:_PROBED_BYTES])):
-        head = Records(records.data[:size], records.file, 1).parse(declared, True, texts)
+    probed = _FIRST_PROBED_BYTES if records.line == 1 else _PROBED_BYTES
+    order: list[str] = []
+    # Arrow takes some text for timestamps, and drops its zone. The first records show which.
+    if size := whole_records(records.data[:probed]):
+        head = replace(records, data=records.data[:size]).parse(declared, True, texts)
         _refuse_maps(head, records.file.url)
+        order = head.column_names
+        times = [x.name for x in head.schema if types.is_timestamp(x.type)]
+        declared = pa.schema((name, pa.string()) for name in [*texts, *times])
     table = records.parse(declared, True, texts)
-    # Arrow takes some text for timestamps, and drops its zone.
     schema = pa.schema((field.name, _without_times(field.type)) for field in table.schema)
     if schema != table.schema:
         table = records.parse(schema, False, texts)
+    return table.select(list(dict.fromkeys([*order, *table.column_names])))
+
+
+def examine(records: Records, table: pa.Table, texts: Sequence[str]) -> Findings:
+    schema = table.schema
     evidence, widths, rounded, fractional = {}, {}, set(), set()
     for field, column in zip(schema, table.columns, strict=True):
         if field.name in texts and column.null_count == len(column):
             continue
         widths[field.name] = partition.text_width(column.nbytes / max(len(column), 1))
         if types.is_text(field.type):
-            evidence[field.name] = TYPING.weigh(pl.Series(column), thorough=True)[0]
+            evidence[field.name] = _evidence(pl.Series(column))
         for path, leaf in _leaves(field.name, column.combine_chunks()):
             if types.is_number(leaf.type):
                 values = pl.Series(leaf)
@@ -82,6 +95,16 @@ def examine(records: Records, texts: Sequence[str]) -> Findings:
         frozenset(rounded),
         frozenset(fractional),
     )
+
+
+def _evidence(text: pl.Series) -> Evidence:
+    if (found := TYPING.weigh(text.head(_PROBED_ROWS))[0]).fits == ():
+        return found
+    # Days repeat. Other times do not, and one that fits a reading fits that in nanoseconds too.
+    found = TYPING.weigh(text.unique() if found.fits == (_DAY,) else text)[0]
+    best = found.fits[0] if found.fits else ""
+    wider = [f"{_DAY} us", f"{_DAY} ns"] if best == _DAY else [best.replace(" us", " ns")]
+    return replace(found, fits=(best, *wider)) if best else found
 
 
 def as_parsed(findings: Sequence[Findings], chosen: Mapping[str, pa.DataType]) -> pa.Schema:

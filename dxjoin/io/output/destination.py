@@ -58,8 +58,8 @@ class Destination:
             self._refuse_inputs([self.url])
         if is_local(self.fs):
             self.path = slashed(os.path.realpath(self.path))
-        # A role may be limited to the output's own prefix, and a bucket renames nothing anyway.
-        inside = is_bucket(self.fs) and not one_file
+        # A folder that cannot be renamed is staged within, where a limited role may write too.
+        inside = not one_file and (is_bucket(self.fs) or (is_local(self.fs) and _fixed(self.path)))
         self._home = self.path if inside else posixpath.dirname(self.path)
         self.stage = Staging(self.fs, posixpath.join(self._home, owners.new_name()), self.url)
         self._folder = Folder(self.stage, self.path)
@@ -136,7 +136,8 @@ class Destination:
         if self.stage.ignores_case():
             spelled = kept_apart((x for x, _ in files), map(posixpath.dirname, kept))
             files = [(spelled[folder], name) for folder, name in files]
-        if is_local(self.fs) and not (self.adds and os.path.isdir(self.path)):
+        renamed = is_local(self.fs) and self._home != self.path
+        if renamed and not (self.adds and os.path.isdir(self.path)):
             for path, name in numbered(files, (), suffix).items():
                 self.stage.move(name, f"{self.stage.path}/new/{path}")
             self.stage.swap("new", self.path)
@@ -224,6 +225,11 @@ class Destination:
             f"{self.url} exists. append=True (--append) adds to it. {partitions}"
             "overwrite=True (--overwrite) deletes everything that it holds now."
         )
+
+
+def _fixed(path: str) -> bool:
+    unwritable = not os.access(posixpath.dirname(path), os.W_OK)
+    return os.path.isdir(path) and (unwritable or os.path.ismount(path))
 
 
 def _aliases(path: str) -> set[str]:
