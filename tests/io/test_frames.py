@@ -124,3 +124,43 @@ def test_arrow_output_is_chunked_by_the_bytes_it_will_take(monkeypatch):
         column = io.to_arrow([frame], pa.schema({"s": type}))["s"]
         assert column.to_pylist() == [value] * 400
         assert all(10_000 < chunk.nbytes <= 50_000 for chunk in column.chunks)
+
+
+GRADES = ["low", "mid", "high", "unused"]
+
+
+@pytest.mark.parametrize("kind", ["pandas", "dask", "polars", "arrow"])
+def test_ordered_categories_keep_their_own_order(kind):
+    grades = pd.Categorical(["high", "low", None, "mid"], GRADES, ordered=True)
+    frame = pd.DataFrame({"g": grades})
+    table = dx.scan(
+        {
+            "pandas": frame,
+            "dask": dd.from_pandas(frame, npartitions=2),
+            "polars": pl.DataFrame({"g": pl.Series(["high", "low", None, "mid"], dtype=pl.Enum(GRADES))}),
+            "arrow": pa.table(frame),
+        }[kind]
+    )
+    result = table.filter("g >= 'mid'").sort("g").to_pandas().g
+    assert list(result) == ["mid", "high"]
+    assert result.cat.ordered
+    assert list(result.cat.categories) == GRADES
+    assert table.to_polars().schema["g"] == pl.Enum(GRADES)
+    assert dx.sql("select max(g) m from t", tables={"t": table}).to_arrow()["m"][0].as_py() == "high"
+    assert list(table.filter("false").to_pandas().g.cat.categories) == GRADES
+
+
+@pytest.mark.parametrize("kind", ["pandas", "dask", "arrow"])
+def test_invalid_text_is_refused_by_name(kind, tmp_path):
+    text = pa.array([b"fine", b"\xff\xfe"]).view(pa.string())
+    frame = pd.DataFrame({"note": pd.arrays.ArrowExtensionArray(text)})
+    with pytest.raises(dx.InputError, match="'note'"):
+        data = pa.table({"note": text}) if kind == "arrow" else frame
+        if kind == "dask":
+            data = dd.from_map(lambda _: frame, [0], meta=frame.iloc[:0], enforce_metadata=False)
+        dx.scan(data).to_parquet(tmp_path / "out")
+
+
+def test_lone_surrogates_are_refused_by_name():
+    with pytest.raises(dx.InputError, match="'note'"):
+        dx.scan(pd.DataFrame({"note": pd.Series(["\udcff"], dtype=object)})).to_arrow()

@@ -21,14 +21,17 @@ def to_arrow(frames: Iterable[pl.DataFrame], schema: pa.Schema) -> pa.Table:
     if not len(schema):
         return pa.table([pa.nulls(sum(frame.height for frame in frames))], ["_"]).select([])
     parts = [part.get_columns() for x in frames for part, _ in bounded(x, _CHUNK_BYTES)]
+    exported = types.exported(schema)
     columns = [
-        pa.chunked_array([_array(part[i], field.type) for part in parts], field.type)
+        pa.chunked_array([_array(part[i], field.type) for part in parts], exported.field(i).type)
         for i, field in enumerate(schema)
     ]
-    return pa.Table.from_arrays(columns, schema=schema)
+    return pa.Table.from_arrays(columns, schema=exported)
 
 
 def _array(series: pl.Series, type: pa.DataType) -> pa.Array:
+    if types.is_ordered(type):
+        return type.to_dictionary(series)
     if type in (pa.string(), pa.large_string()) and len(series) >= thresholds.KERNEL_ROWS:
         return to_plain_arrow(series).cast(type)
     return types.from_series(series, type)
@@ -46,6 +49,8 @@ def to_pandas(frames: Iterable[pl.DataFrame], schema: pa.Schema) -> "pd.DataFram
 
 
 def _handed_over(type: pa.DataType) -> pa.DataType:
+    if types.is_ordered(type):
+        return type
     if types.is_text(type) or pa.types.is_binary_view(type):
         return types.plain(type)
     return types.decoded(type) if pa.types.is_dictionary(type) else type
@@ -55,6 +60,8 @@ def _pandas_column(values: pa.ChunkedArray) -> Any:
     import pandas as pd
 
     type = values.type
+    if pa.types.is_dictionary(type):
+        return values.to_pandas()
     if isinstance(type, pa.ExtensionType) and type.extension_name.startswith("pandas."):
         return values.to_pandas()
     if pa.types.is_integer(type) or pa.types.is_boolean(type):

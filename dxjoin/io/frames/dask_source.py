@@ -59,7 +59,9 @@ def open_dask(data: Any, name: str, overrides: schemas.Overrides) -> DaskSource:
     unsure = {
         field.name
         for field in declared
-        if types.is_null(field.type) or pa.types.is_dictionary(field.type)
+        if types.is_null(field.type) 
+        or pa.types.is_dictionary(field.type)
+        or (types.is_ordered(field.type) and _is_unknown(field.type.categories))
     }
     parts = [
         ("The frame", pa.schema((f.name, pa.null()) if f.name in unsure else f for f in declared))
@@ -73,6 +75,12 @@ def open_dask(data: Any, name: str, overrides: schemas.Overrides) -> DaskSource:
     return DaskSource(name, schemas.union(parts, overrides), frame, paths_read(frame))
 
 
+def _is_unknown(categories: pa.Array) -> bool:
+    from dask.dataframe.utils import UNKNOWN_CATEGORIES
+
+    return categories.to_pylist() in ([], [UNKNOWN_CATEGORIES])
+
+
 def _narrowed(frame: Any, names: set[str]) -> Any:
     labels = [label for label in frame.columns if str(label) in names]
     return frame if len(labels) == len(frame.columns) else frame[labels]
@@ -80,7 +88,7 @@ def _narrowed(frame: Any, names: set[str]) -> Any:
 
 def _schema(frame: Any, names: set[str] | None) -> pa.Schema:
     columns: list[tuple[str, Any]] = pandas_columns(frame, names)
-    return pa.schema((name, values.type) for name, values in columns)
+    return pa.schema((name, types.Ordered.of(x) or x.type) for name, x in columns)
 
 
 def _convert(schema: pa.Schema, selection: Selection, frame: Any) -> pl.DataFrame:

@@ -153,6 +153,8 @@ def open_frame(data: Any, name: str, overrides: schemas.Overrides) -> FrameSourc
 
 
 def _type_of(values: Values) -> pa.DataType:
+    if (ordered := types.Ordered.of(values)) is not None:
+        return ordered
     return values.clear().to_arrow().type if isinstance(values, pl.Series) else values.type
 
 

@@ -1,0 +1,1 @@
+"""Ordinary Dask DataFrame programs, timed with `dx.accelerate()` on and off."""
