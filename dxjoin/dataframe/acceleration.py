@@ -59,7 +59,7 @@ def _optimize_until(expr: Any, stage: str) -> Any:
     from dxjoin.dataframe.takeover import take_over
 
     # Dask also optimises a frame, without fusing, just to show it or to learn its divisions.
-    computed = stage == "simplified-physical" and not internals.is_a(expr, "expr.Expr")
+    computed = stage == "simplified-physical" and not internals.has_meta(expr)
     if computed or stage == "fused":
         expr = take_over(expr, everything=True)
     return Acceleration._dasks_own[0](expr, stage)

@@ -9,7 +9,7 @@ import pandas as pd
 from packaging.version import Version
 
 _OLDEST, _NEWEST = Version("2026.1"), Version("2027.12")
-_SHAPE = "f918f7956eae"
+_SHAPE = "a6097e727214"
 """What `shape` gives for the Dask that the translation was tested with."""
 
 _said: set[str] = set()

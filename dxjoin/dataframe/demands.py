@@ -14,7 +14,9 @@ class Demand(IntEnum):
     """Also an order or a partitioning that the program has asked for."""
     ORDER = 2
     """Any order that Dask would have kept."""
-    PARTITIONS = 3
+    ENDS = 3
+    """Also that the first and the last partition have rows."""
+    PARTITIONS = 4
     """Just what is in each partition."""
 
 
@@ -76,9 +78,11 @@ def of_operands(expr: DaskExpr, own: Demand) -> Demand:
     if internals.is_a(expr, "merge_asof.MergeAsof"):
         return Demand.PARTITIONS
     if internals.is_a(expr, *_BY_ORDER) and not internals.is_a(expr, "groupby.Median"):
-        return Demand.ORDER
+        return max(own, Demand.ORDER)
     if internals.is_a(expr, *_BY_ROWS):
         return Demand.PARTITIONS if own is Demand.PARTITIONS else Demand.ROWS
+    if internals.is_a(expr, "expr.Head", "expr.Tail"):
+        return max(own, Demand.ENDS)
     if internals.is_a(expr, *_BY_ARRANGEMENT):
         return max(own, Demand.ARRANGEMENT)
     return own if internals.is_a(expr, *_PASSING) else max(own, Demand.ORDER)
@@ -89,16 +93,16 @@ def _is_array(expr: DaskExpr) -> bool:
     return internals.is_a(expr, "expr.MapPartitions") and not hasattr(expr._meta, "dtypes")
 
 
-def unmet(demand: Demand, frame: Frame) -> str | None:
+def unmet(demand: Demand, frame: Frame, partitions: int) -> str | None:
     """Why the plan's result would not do, if it would not."""
     if (rows := frame.rows) is None:
         return None
     if frame.index is Numbering.LOST:
         return "its index numbers the rows in an earlier order"
-    if demand is Demand.PARTITIONS:
+    if demand is Demand.PARTITIONS or (demand is Demand.ENDS and partitions > 1):
         return "a later step relies on what each partition holds"
     if (
-        demand is Demand.ORDER
+        demand >= Demand.ORDER
         and rows.arrangement is not Arrangement.FREE
         and not rows.chosen_order
     ):

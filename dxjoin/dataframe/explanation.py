@@ -70,13 +70,21 @@ def explain(frame: Any) -> Explanation:
 
 
 def _reasons(takeover: Any) -> tuple[tuple[str, str], ...]:
-    found = {}
+    found: dict[tuple[str, str], None] = {}
     for node in takeover.nodes[:-1]:
         reason = takeover.placement.reasons.get(node._name)
-        if reason is not None and internals.kind(node) not in _UNSHOWN:
-            plain = "there is no merge to take over with it"
-            found[_shown(node), reason or (plain if node.dependencies() else "it is an input")] = 1
+        if reason is None or internals.kind(node) in _UNSHOWN:
+            continue
+        if node.dependencies():
+            found[_shown(node), reason or "there is no merge to take over with it"] = None
+        elif not _is_read_here(takeover, node):
+            found[_shown(node), "Dask reads this input"] = None
     return tuple(found)
+
+
+def _is_read_here(takeover: Any, node: Any) -> bool:
+    found = (region.inputs.get(node._name) for region in takeover.placement.taken.values())
+    return any(source and not source.by_dask for source in found)
 
 
 _UNSHOWN = (internals.REQUESTED, "expr._DelayedExpr")

@@ -31,6 +31,10 @@ class Numbering(Enum):
 class OrderKey:
     value: Value
     descending: bool = False
+    missing_last: bool = True
+
+    def reversed(self) -> "OrderKey":
+        return OrderKey(self.value, not self.descending, not self.missing_last)
 
 
 @dataclass(frozen=True, eq=False)

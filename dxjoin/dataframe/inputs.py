@@ -70,6 +70,8 @@ class Input:
         self.labels = [*own, *self.meta.index.names]
         self.in_memory = internals.kind(expr) == "io.io.FromPandas" and not expr._filtered
         self.fields: dict[str, Field] = {}
+        self.by_dask = False
+        """Whether a plan has had to leave the reading of it to Dask."""
 
     @cached_property
     def parquet(self) -> ParquetInput | None:
@@ -180,6 +182,7 @@ class Input:
         return io.open_source(pa.table(columns or {"_": pa.nulls(len(data))}), run=map_tasks)
 
     def _computed(self, fields: Mapping[str, Field]) -> Source:
+        self.by_dask = True
         expr, places = self._narrowed([field.position for field in fields.values()])
         schema = pa.schema((name, _type_of(field)) for name, field in fields.items())
         placed = {name: (places[x.position], x) for name, x in fields.items()}

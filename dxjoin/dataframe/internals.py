@@ -41,8 +41,13 @@ def is_expr(operand: Any) -> bool:
     return is_a(operand, "dask.Expr")
 
 
+def has_meta(expr: DaskExpr) -> bool:
+    """Whether it is a frame, series or scalar, and not one of the nodes that compute those."""
+    return is_a(expr, "expr.Expr") and not is_a(expr, "dask.FinalizeCompute")
+
+
 def is_scalar(expr: DaskExpr) -> bool:
-    return is_a(expr, "expr.Expr") and (kind(expr) == "expr._DelayedExpr" or expr.ndim == 0)
+    return has_meta(expr) and (kind(expr) == "expr._DelayedExpr" or expr.ndim == 0)
 
 
 def row_inputs(expr: DaskExpr) -> list[DaskExpr]:

@@ -122,7 +122,7 @@ class Placer:
         requests = [self._requests[x._name] for x in region.merges if x._name in self._requests]
         if name in self._requests and self._requests[name].binding:
             return ""
-        if unmet := demands.unmet(demand, region.frame):
+        if unmet := demands.unmet(demand, region.frame, self._translation.scope.partitions[name]):
             return unmet
         if not any(x.binding for x in requests) and (needless := self._needless(region)):
             return needless
@@ -132,9 +132,7 @@ class Placer:
 
     def _needless(self, region: Region) -> str:
         scope = self._translation.scope
-        sizes = [source.rows() for source in region.inputs.values()]
-        single = all(scope.partitions[name] == 1 for name in region.inputs)
-        if single and None not in sizes and sum(filter(None, sizes)) < thresholds.TAKEN_OVER_ROWS:
+        if self._is_small(region):
             return "its inputs are small"
         largest = max(region.inputs, key=lambda name: scope.partitions[name])
         streamed = all(
@@ -145,6 +143,14 @@ class Placer:
         if streamed and not reduced and not region.inputs[largest].parquet:
             return "Dask merges these partitions where they are, with no shuffle"
         return ""
+
+    def _is_small(self, region: Region) -> bool:
+        scope = self._translation.scope
+        reads = [x for x in region.root.walk() if not x.dependencies() and x.ndim]
+        if any(scope.partitions[x._name] > 1 for x in reads):
+            return False
+        sizes = [scope.inputs[x._name].rows() if x._name in scope.inputs else None for x in reads]
+        return None not in sizes and sum(filter(None, sizes)) < thresholds.TAKEN_OVER_ROWS
 
     def _repeated(self, placement: Placement) -> set[str]:
         """Steps that several plans would compute, and that must or should be computed once.

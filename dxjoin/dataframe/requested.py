@@ -102,7 +102,7 @@ class _Whole(Expr):
         return self.root.value if dependents[self._name] else self
 
     def _tune_down(self) -> DaskExpr | None:
-        if internals.is_a(self.root.value, "expr.Expr"):
+        if internals.has_meta(self.root.value):
             return None
         return take_over(self.root.value, everything=False).simplify()
 

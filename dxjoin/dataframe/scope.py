@@ -128,7 +128,7 @@ class Scope:
         by: dict[Expr, SortKey] = {}
         for key in order:
             column = column_for(key.value.expr)
-            by.setdefault(column, SortKey(column, key.descending))
+            by.setdefault(column, SortKey(column, key.descending, key.missing_last))
         return Sort(plan, tuple(by.values())) if by else plan, made[: len(values)], order
 
 

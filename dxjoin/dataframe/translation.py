@@ -39,7 +39,7 @@ class Translation:
         self.refusals: dict[str, str] = {}
         counts = self.scope.partitions
         for node in nodes:
-            if internals.is_a(node, "expr.Expr"):
+            if internals.has_meta(node):
                 below = [counts.get(x._name, 1) for x in internals.row_inputs(node)]
                 counts[node._name] = internals.split_count(node, below)
 

@@ -59,7 +59,9 @@ def _workloads(given: Namespace, scale: float) -> dict[str, tuple[str, Workload]
     found = {}
     if given.tpch or given.data or tpch_generator():
         scale = max(_LEAST_SCALE, _SCALE * scale)
-        make = partial(tables.tpch, scale=scale, generated=given.tpch, as_generated=given.as_generated)
+        make = partial(
+            tables.tpch, scale=scale, generated=given.tpch, as_generated=given.as_generated
+        )
         found = {name: ("tpch", workload(name, make, _TABLES)) for name in tpch.PROGRAMS}
     else:
         print("Skipping TPC-H: tpchgen-cli is not installed.")

@@ -276,7 +276,9 @@ def q20(read: Read) -> Any:
     shipped = items.groupby(["l_partkey", "l_suppkey"]).l_quantity.sum().reset_index()
     stock = (
         read("partsupp")
-        .merge(part[part.p_name.str.startswith("forest")], left_on="ps_partkey", right_on="p_partkey")
+        .merge(
+            part[part.p_name.str.startswith("forest")], left_on="ps_partkey", right_on="p_partkey"
+        )
         .merge(shipped, left_on=["ps_partkey", "ps_suppkey"], right_on=["l_partkey", "l_suppkey"])
     )
     spare = stock[stock.ps_availqty > 0.5 * stock.l_quantity][["ps_suppkey"]].drop_duplicates()

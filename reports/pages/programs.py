@@ -14,7 +14,11 @@ def build(results: Results) -> Page:
     for sweep, part in results.sweeps().items():
         family, _, place = sweep.partition("-")
         where, suffix = _PLACES[place]
-        heading, ours, peers = f"{_FAMILIES[family]} {where}", f"accelerated{suffix}", [f"dask{suffix}"]
+        heading, ours, peers = (
+            f"{_FAMILIES[family]} {where}",
+            f"accelerated{suffix}",
+            [f"dask{suffix}"],
+        )
         findings.append(ratios.finding(heading, part, ours, peers))
         panels = {heading: ratios.speeds(part, ours, peers)}
         figure = ratios.figure(sweep, panels, "Speed over plain Dask. Left of 1 is a loss.")

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from reading import batches, load, read, scan, select
 
+import dxjoin as dx
 from dxjoin import io
 from dxjoin.errors import InputError
 from dxjoin.io.frames import convert
@@ -137,7 +138,9 @@ def test_ordered_categories_keep_their_own_order(kind):
         {
             "pandas": frame,
             "dask": dd.from_pandas(frame, npartitions=2),
-            "polars": pl.DataFrame({"g": pl.Series(["high", "low", None, "mid"], dtype=pl.Enum(GRADES))}),
+            "polars": pl.DataFrame(
+                {"g": pl.Series(["high", "low", None, "mid"], dtype=pl.Enum(GRADES))}
+            ),
             "arrow": pa.table(frame),
         }[kind]
     )
@@ -146,7 +149,9 @@ def test_ordered_categories_keep_their_own_order(kind):
     assert result.cat.ordered
     assert list(result.cat.categories) == GRADES
     assert table.to_polars().schema["g"] == pl.Enum(GRADES)
-    assert dx.sql("select max(g) m from t", tables={"t": table}).to_arrow()["m"][0].as_py() == "high"
+    assert (
+        dx.sql("select max(g) m from t", tables={"t": table}).to_arrow()["m"][0].as_py() == "high"
+    )
     assert list(table.filter("false").to_pandas().g.cat.categories) == GRADES
 
 

@@ -133,6 +133,17 @@ def _head(scope: Scope, expr: DaskExpr) -> Frame:
     return _first(scope, frame, expr.n)
 
 
+def _tail(scope: Scope, expr: DaskExpr) -> Frame:
+    def turned(frame: Frame) -> Frame:
+        order = tuple(key.reversed() for key in frame.own_rows.order)
+        return replace(frame, rows=replace(frame.own_rows, order=order))
+
+    frame = scope.frame(expr.frame)
+    require(frame.own_rows.chosen_order, "Dask reads only its last partition")
+    last = turned(_first(scope, turned(frame), expr.n))
+    return replace(last, index=Numbering.LOST) if last.index is Numbering.IN_ORDER else last
+
+
 def _top(scope: Scope, expr: DaskExpr) -> Frame:
     frame, kind = scope.frame(expr.frame), internals.kind(expr)
     ascending = expr.ascending if kind == "reductions.NFirst" else kind == "reductions.NSmallest"
@@ -189,6 +200,7 @@ STEPS = {
     "shuffle.SortValues": _sort_values,
     "shuffle.SetIndex": _set_index,
     "expr.Head": _head,
+    "expr.Tail": _tail,
     "reductions.NLargest": _top,
     "reductions.NSmallest": _top,
     "reductions.NFirst": _top,

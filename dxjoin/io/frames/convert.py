@@ -21,6 +21,7 @@ def to_arrow(frames: Iterable[pl.DataFrame], schema: pa.Schema) -> pa.Table:
     if not len(schema):
         return pa.table([pa.nulls(sum(frame.height for frame in frames))], ["_"]).select([])
     parts = [part.get_columns() for x in frames for part, _ in bounded(x, _CHUNK_BYTES)]
+    parts = parts or [[pl.Series(dtype=types.storage(field.type)) for field in schema]]
     exported = types.exported(schema)
     columns = [
         pa.chunked_array([_array(part[i], field.type) for part in parts], exported.field(i).type)

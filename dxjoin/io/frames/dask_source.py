@@ -59,7 +59,7 @@ def open_dask(data: Any, name: str, overrides: schemas.Overrides) -> DaskSource:
     unsure = {
         field.name
         for field in declared
-        if types.is_null(field.type) 
+        if types.is_null(field.type)
         or pa.types.is_dictionary(field.type)
         or (types.is_ordered(field.type) and _is_unknown(field.type.categories))
     }

@@ -186,7 +186,7 @@ def pandas_columns(frame: Any, wanted: Collection[str] | None = None) -> list[tu
 def _from_pandas(label: str, values: Any) -> Values:
     try:
         return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError) as error:
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
         raise InputError(
             f"Column {label!r} has no one Arrow type: {str(error).splitlines()[0]}. "
             "Convert it first, as with .astype('str')."
