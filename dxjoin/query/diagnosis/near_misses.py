@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import pyarrow as pa
-
 from dxjoin import types
 from dxjoin.query.diagnosis.key_counts import KeyCounts, fetched, largest, totals
 from dxjoin.query.diagnosis.report import NearMiss
