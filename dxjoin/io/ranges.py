@@ -1,6 +1,7 @@
 """Reads ranges of bytes of files. From an object store they come merged, and many at once."""
 
 import asyncio
+import io
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice, pairwise
 from typing import Any
@@ -37,21 +38,22 @@ class Fetcher:
         for range, data in zip(missing, read_ranges(missing), strict=True):
             self._meter(range.size)
             self._own.add(range, data)
-            if self._shared and self._shares and not range.file.local:
+            if self._shared and self._shares:
                 self._shared.add(range, data)
 
     def read(self, ranges: Sequence[Range]) -> np.ndarray:
         """Their bytes end to end, followed by `memory.SLACK`."""
-        self.fetch(range for range in ranges if not range.file.local)
+        if remote := [range for range in ranges if not range.file.local]:
+            self.fetch(remote)
         size = sum(range.size for range in ranges)
         out, done, direct = buffer(size), 0, []
         view = out.data
         for range in ranges:
             place = view[done : (done := done + range.size)]
-            if (found := self._find(range)) is None:
-                direct.append((range, place))
-            else:
+            if remote and (found := self._find(range)) is not None:
                 place[:] = found
+            else:
+                direct.append((range, place))
         if direct:
             _read_local(direct)
             self._meter(sum(range.size for range, _ in direct))
@@ -117,14 +119,19 @@ def _read_local(places: Sequence[tuple[Range, Any]]) -> None:
     for _, run in groupby(places, lambda pair: id(pair[0].file)):
         pairs = list(run)
         file = pairs[0][0].file
-        with file.reading("Parquet"), open(file.path, "rb", buffering=0) as stream:
-            for range, place in pairs:
-                stream.seek(range.start)
-                view = memoryview(place)
-                while view:  # One call reads 2 GB at most.
-                    if not (count := stream.readinto(view)):
-                        raise EOFError("it ends too soon")
-                    view = view[count:]
+        try:
+            with io.FileIO(file.path) as stream:
+                for range, place in pairs:
+                    stream.seek(range.start)
+                    view = memoryview(place)
+                    while view:  # One call reads 2 GB at most.
+                        if not (count := stream.readinto(view)):
+                            raise EOFError("it ends too soon")
+                        view = view[count:]
+            file.check()
+        except (OSError, EOFError):
+            with file.reading("Parquet"):  # To enter it costs as much as a small read.
+                raise
 
 
 def _read_remote(requests: Sequence[Range]) -> list[bytes]:

@@ -13,6 +13,7 @@ from dxjoin.kernels.memory import count_ones, empty, load32, load64, move, store
 
 _SLOTTED_TYPES = (pl.Int64, pl.String, pl.Float64, pl.Int32, pl.Float32, pl.UInt32, pl.UInt64)
 _CACHED_BYTES = 2**19
+_MOST_SHARED = 2**22
 _POSITIONS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, axis=1, kind="stable").astype(
     np.uint32
 )
@@ -77,6 +78,12 @@ def counting(count: int) -> np.ndarray:
     if len(numbers := _counting) < count:
         numbers = _counting = np.arange(count, dtype=np.uint32)
     return numbers[:count]
+
+
+def consecutive(start: int, stop: int) -> np.ndarray:
+    if stop > max(len(_counting), _MOST_SHARED):
+        return np.arange(start, stop, dtype=np.uint32)
+    return counting(stop)[start:]
 
 
 @kernel(int64, int64, reads(uint32), int64, boolean)

@@ -17,6 +17,7 @@ from dxjoin.io.parquet.layout import StoredField
 from dxjoin.io.parquet.structures import Chunk
 from dxjoin.io.parquet.walker import Damaged
 from dxjoin.io.ranges import Fetcher, read_ranges
+from dxjoin.kernels.memory import empty
 
 _CELLS = 16
 _WALKED = 8
@@ -180,11 +181,19 @@ def _header(file: File, at: int, end: int) -> walker.Parsed | None:
     return None
 
 
+def joined(spans: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The spans, with those that touch as one."""
+    runs: list[tuple[int, int]] = []
+    for start, stop in spans:
+        runs.append((runs.pop()[0] if runs and runs[-1][1] == start else start, stop))
+    return runs
+
+
 class Renumbering:
     """Numbers the rows of some spans from zero."""
 
     def __init__(self, spans: Sequence[tuple[int, int]]) -> None:
-        self._spans = np.array(spans, np.uint32).reshape(-1, 2)
+        self._spans = np.array(joined(spans), np.uint32).reshape(-1, 2)
         sizes = self._spans[:, 1] - self._spans[:, 0]
         self._shifts = self._spans[:, 1] - sizes.cumsum(dtype=np.uint32)
         self.rows = int(sizes.sum())
@@ -193,5 +202,10 @@ class Renumbering:
         """These rows' new numbers, or None if the spans do not have them all."""
         if not self._shifts.any():
             return None if len(rows) and rows[-1] >= self.rows else rows
-        counts = np.diff(np.searchsorted(rows, self._spans))[:, 0]
-        return rows - np.repeat(self._shifts, counts) if counts.sum() == len(rows) else None
+        edges = np.searchsorted(rows, self._spans)
+        if (edges[:, 1] - edges[:, 0]).sum() < len(rows):
+            return None
+        own = empty(len(rows), np.uint32)
+        for (low, high), shift in zip(edges.tolist(), self._shifts, strict=True):
+            np.subtract(rows[low:high], shift, out=own[low:high])
+        return own

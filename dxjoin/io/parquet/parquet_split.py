@@ -14,18 +14,17 @@ from dxjoin.io import schemas
 from dxjoin.io.files import File
 from dxjoin.io.parquet.column import ParquetColumn
 from dxjoin.io.parquet.decoder import Decoder
-from dxjoin.io.parquet.locating import Group
+from dxjoin.io.parquet.locating import Group, joined
 from dxjoin.io.parquet.skipping import unwanted_spans
 from dxjoin.io.parquet.structures import Chunk, slot
 from dxjoin.io.ranges import Fetcher
 from dxjoin.io.source import Meter, Selection, unmetered
 from dxjoin.kernels.compute import where
+from dxjoin.kernels.gather import consecutive
 from dxjoin.kernels.rows import Encoded, Rows
 
 _CHEAP_BYTES = 2**20
 """So few take less time to download than a second round trip does."""
-_TINY_CHUNK_BYTES = 2**13
-"""So few take less time to read than their file takes to open."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +115,8 @@ class _Batch:
     def _numbers(self) -> np.ndarray | None:
         if self._height == self._group_rows:
             return None
-        return np.concatenate([np.arange(*span, dtype=np.uint32) for span in self._spans])
+        runs = [consecutive(*span) for span in joined(self._spans)]
+        return runs[0] if len(runs) == 1 else np.concatenate(runs)
 
     def _groups(self, name: str) -> list[Group]:
         chunks = self._chunks[:, self._decoding.leaves[name]].tolist()
@@ -130,7 +130,7 @@ class _Batch:
             return make()
         size = sum(chunk.full_size for group in groups for chunk in group.chunks)
         size += self._height * (4 if decoder.width else 20)  # Codes, and the views of text.
-        places = [(group.file.fs, group.file.path, group.chunks[0].data_at) for group in groups]
+        places = [(id(file.fs), file.path, chunks[0].data_at) for file, chunks in groups]
         key = decoder.stored.name, decoder.wanted.type, decoder.view, *self._spans, *places
         return memo.column(key, size, make, name in self._selection.again)
 
@@ -140,9 +140,9 @@ class _Batch:
         That makes two round trips at most: one for the columns that decide which rows are wanted,
         and one for the rest, of the row groups and pages that still have any.
         """
-        sizes = self._chunks[..., slot("size")]
-        if self._files[0].local and sizes.mean() > _TINY_CHUNK_BYTES:
+        if self._files[0].local:
             return
+        sizes = self._chunks[..., slot("size")]
         names = {x for x, column in self._columns.items() if column.untouched} - self._fetched
         if name not in names:
             names = {name}

@@ -15,6 +15,7 @@ from dxjoin.io.pruning import Extent, Test
 from dxjoin.io.ranges import Fetcher
 from dxjoin.io.source import Selection
 
+_TRIED_PAGES = 6
 _Tester = Callable[[list[Extent]], Test | None]
 
 
@@ -73,10 +74,15 @@ def _ruled_out(
     pages, at = indexed_pages(group, fetcher), extents_range(group)
     if pages is None or at is None or len(pages.rows) <= 2:
         return []
-    extents = statistics.of_pages(fetcher.read([at]).tobytes(), len(pages.rows) - 1)
-    tests, rows = [test for tester in testers if (test := tester(extents))], pages.rows.tolist()
-    return [
-        (rows[page], rows[page + 1])
-        for page in range(len(extents))
-        if not all(test(page) for test in tests)
-    ]
+    rows = pages.rows.tolist()
+    count = len(rows) - 1
+    extent_of = statistics.of_pages(fetcher.read([at]).tobytes(), count)
+
+    def failing(numbers: range) -> list[int]:
+        extents = list(map(extent_of, numbers))
+        tests = [test for tester in testers if (test := tester(extents))]
+        return [page for n, page in enumerate(numbers) if not all(test(n) for test in tests)]
+
+    if count > 2 * _TRIED_PAGES and not failing(range(0, count, count // _TRIED_PAGES)):
+        return []
+    return [(rows[page], rows[page + 1]) for page in failing(range(count))]

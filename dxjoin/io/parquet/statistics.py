@@ -37,24 +37,26 @@ class Statistics:
                 extents.append(self._extent(low, high, nulls) if trusted else UNKNOWN)
         return extents
 
-    def of_pages(self, index: bytes, pages: int) -> list[Extent]:
-        """From a column index."""
+    def of_pages(self, index: bytes, pages: int) -> Callable[[int], Extent]:
+        """Gives a page's extent, from a column index."""
         try:
             parsed = walker.parse(structures.COLUMN_INDEX, index, "a page index")
         except walker.Damaged:
-            return [UNKNOWN] * pages
+            return lambda _: UNKNOWN
         tags = structures.ALL_NULLS, structures.LOWS, structures.HIGHS, structures.NULL_COUNTS
         empty, lows, highs, nulls = (parsed.tagged(tag)[:, 1].tolist() for tag in tags)
         nulls = nulls or [walker.ABSENT] * pages
         trusted = self._signed or self._stored.ordered
-        if not trusted or any(len(own) != pages for own in (empty, lows, highs, nulls)):
-            return [UNKNOWN] * pages
-        ends = walker.kept(parsed.text, lows), walker.kept(parsed.text, highs)
-        # Some writers call a page empty when they have no statistics for it, or it is all NaN.
-        return [
-            UNKNOWN if is_empty else self._extent(*own)
-            for is_empty, *own in zip(empty, *ends, nulls, strict=True)
-        ]
+        trusted &= all(len(own) == pages for own in (empty, lows, highs, nulls))
+
+        def extent(page: int) -> Extent:
+            # Some writers call a page empty when they have no statistics for it, or it is all NaN.
+            if not trusted or empty[page]:
+                return UNKNOWN
+            low, high = walker.kept(parsed.text, [lows[page], highs[page]])
+            return self._extent(low, high, nulls[page])
+
+        return extent
 
     def _extent(self, least: bytes | None, greatest: bytes | None, nulls: int) -> Extent:
         if least is None or greatest is None or self._ordinal is None:

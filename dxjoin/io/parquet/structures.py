@@ -50,8 +50,8 @@ class Chunk(NamedTuple):
 
     @property
     def start(self) -> int:
-        offsets = [at for at in (self.dictionary_at, self.data_at) if at > 0]
-        return min(offsets, default=-1)
+        first = 0 < self.dictionary_at < self.data_at or self.data_at <= 0
+        return self.dictionary_at if first else self.data_at
 
 
 slot = Chunk._fields.index

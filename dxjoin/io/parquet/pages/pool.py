@@ -35,7 +35,7 @@ from dxjoin.io.parquet.walker import Damaged
 from dxjoin.io.ranges import Fetcher
 from dxjoin.kernels.buffers import VIEW_BYTES, array_of, from_big_endian, widened
 from dxjoin.kernels.compiled import inlined, kernel, reads, writes
-from dxjoin.kernels.gather import counting, take
+from dxjoin.kernels.gather import consecutive, counting, take
 from dxjoin.kernels.memory import (
     buffer,
     count_ones,
@@ -59,7 +59,7 @@ class Pool:
         self, decoder: Decoder, parts: Sequence[Part], rows: np.ndarray, fetcher: Fetcher
     ) -> None:
         self._decoder, self._file, width = decoder, parts[0].group.file, decoder.width
-        self._height = sum(part.rows for part in parts)
+        height = sum(part.rows for part in parts)
         raw = fetcher.read([range for part in parts for range in part.ranges])
         self._table = table = page_table(raw, parts, decoder.stored.optional)
         chosen = np.zeros(len(table) // FIELDS, np.bool_)
@@ -70,12 +70,12 @@ class Pool:
         # The table has only addresses into it.
         self._data = data = inflating.inflate(pages, parts[0].group.chunks[0].codec, size)
         _lay_out(table, chosen, data.ctypes.data, max(width, VIEW_BYTES))
-        slots, valid = data if width else empty(most + 1, _VIEW), buffer(self._height)
+        slots, valid = data if width else empty(most + 1, _VIEW), buffer(height)
         addresses = data.ctypes.data, slots.ctypes.data, valid.ctypes.data
         count, nulls = _fill(table, width, *addresses)
         if count < 0:
             raise Damaged("a page does not have the values that its header says")
-        self._valid = valid[: self._height].view(np.bool_) if nulls else None
+        self._valid = valid[:height].view(np.bool_) if nulls else None
         count += nulls  # A null's code is that of the zero after the values.
         self._slots = data[: count * width].view(f"V{width}") if width else slots[:count]
         self._text = data[: 0 if width else text_bytes]
@@ -85,31 +85,38 @@ class Pool:
         return bool(_choose(self._table, rows, np.zeros(len(self._table) // FIELDS, np.bool_)))
 
     def rows(self, rows: np.ndarray, distinct: bool) -> Encoded:
-        slots, valid, every = self._slots, self._valid, distinct and len(rows) == self._height
+        slots, valid, first, stop = self._slots, self._valid, int(rows[0]), int(rows[-1]) + 1
+        run = distinct and stop - first == len(rows)
         if valid is not None:
-            codes = self._codes_with_nulls(rows, every, valid)
-        elif every and (self._table[KIND::FIELDS] == PLAIN).all():
-            return self._series(slots, None), None
+            codes = self._codes_with_nulls(rows, distinct, valid)
+        elif run and not (self._table[KIND::FIELDS] == INDEXED).any():
+            start = int(self._codes(rows[:1], True)[0])
+            if self._codes(rows[-1:], True)[0] == start + len(rows) - 1:
+                return self._series(slots[start : start + len(rows)], None), None
+            codes = self._codes(rows, distinct)
         else:
-            codes = self._codes(rows, every)
+            codes = self._codes(rows, distinct)
         null = len(slots) - 1
-        if 2 * len(slots) <= len(codes) or (every and not self._decoder.width):
+        most = 2 * len(rows) > len(slots) and run and not self._decoder.width
+        if 2 * len(slots) <= len(codes) or most:
             return self._series(slots, None if valid is None else counting(null + 1) < null), codes
         return self._series(take(slots, codes), None if valid is None else codes < null), None
 
-    def _codes(self, values: np.ndarray, every: bool) -> np.ndarray:
+    def _codes(self, values: np.ndarray, distinct: bool) -> np.ndarray:
         codes = empty(len(values) + 1, np.uint32)  # `_spread` looks at one more.
-        if not _locate(self._table, values, every, codes):
+        if not _locate(self._table, values, distinct, codes):
             raise Damaged("a page's indices into its dictionary are damaged")
         return codes[:-1]
 
-    def _codes_with_nulls(self, rows: np.ndarray, every: bool, valid: np.ndarray) -> np.ndarray:
-        if every:
-            values = counting(np.count_nonzero(valid))
+    def _codes_with_nulls(self, rows: np.ndarray, distinct: bool, valid: np.ndarray) -> np.ndarray:
+        first, stop = int(rows[0]), int(rows[-1]) + 1
+        if distinct and stop - first == len(rows):
+            before, valid = int(np.count_nonzero(valid[:first])), valid[first:stop]
+            values = consecutive(before, before + int(np.count_nonzero(valid)))
         else:
             values = empty(len(rows), np.uint32)
             values, valid = values[: _without_nulls(valid, rows, values)], take(valid, rows)
-        present, codes = self._codes(values, every), empty(len(rows), np.uint32)
+        present, codes = self._codes(values, distinct), empty(len(rows), np.uint32)
         _spread(valid, present.ctypes.data, len(self._slots) - 1, codes)
         return codes
 
@@ -236,7 +243,7 @@ def _fill(table: Any, width: int, data: int, pool: int, valid: int) -> Any:
 
 
 @kernel(reads(int64), reads(uint32), boolean, writes(uint32))
-def _locate(table: Any, numbers: Any, every: bool, codes: Any) -> bool:
+def _locate(table: Any, numbers: Any, distinct: bool, codes: Any) -> bool:
     """Find the code of each of these values. They are numbered in order, without the nulls."""
     first, start, owner = 0, 0, 0
     for page in range(0, len(table), FIELDS):
@@ -250,6 +257,7 @@ def _locate(table: Any, numbers: Any, every: bool, codes: Any) -> bool:
         elif stop > start:
             at, end = table[page + BODY], table[page + PLACE] + table[page + SIZE]
             base, rows = table[owner + BASE], (first, first + table[page + VALUES])
+            every = distinct and stop - start == table[page + VALUES]
             greatest = hybrid.pick(at, end, rows, numbers, start, stop, base, every, codes)
             if not 0 <= greatest < table[owner + VALUES]:
                 return False
