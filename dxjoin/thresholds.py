@@ -16,6 +16,9 @@ INTERPRETED_THRIFT_BYTES = 2**15
 SEEKING_CHUNK_BYTES = 2**20
 """A smaller column chunk is read whole, without a look at where its pages are."""
 
+PAGE_SKIPPING_ROWS = 2**17
+"""A smaller batch takes less time to decode than its pages' statistics take to look through."""
+
 PAGED_WRITE_ROWS = 2**14
 """A smaller batch is encoded by a library, and not by the page writer."""
 

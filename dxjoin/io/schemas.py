@@ -97,9 +97,9 @@ def union(parts: Sequence[tuple[str, pa.Schema]], overrides: Overrides) -> pa.Sc
 
 
 def _widest(name: str, origins: Mapping[pa.DataType, str]) -> pa.DataType:
-    widest = pa.null()
     # Floats go first: whether an integer fits one must not depend on the order of the files.
-    for type in sorted(origins, key=lambda type: not types.is_float(type)):
+    widest, *others = sorted(origins, key=lambda type: not types.is_float(type))
+    for type in others:
         wider = types.union_type(widest, type)
         if wider is None:
             other = next((x for x in origins if types.union_type(x, type) is None), widest)

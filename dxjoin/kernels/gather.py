@@ -43,6 +43,9 @@ def flags_of(series: pl.Series) -> np.ndarray:
 
 
 def not_null(series: pl.Series) -> np.ndarray:
+    slotted = series.dtype in _SLOTTED_TYPES or series.dtype.is_temporal()
+    if slotted and series.has_nulls() and series.n_chunks() == 1:
+        return bits_of(arrow_of(series), 0)
     return flags_of(series.is_not_null())
 
 

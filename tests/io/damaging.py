@@ -135,7 +135,7 @@ def _by_dxjoin(path, limit, **selected):
     """The rows, with every threshold at this limit, or None if the file is refused."""
     for name in ("KERNEL_ROWS", "PAGED_TABLE_ROWS", "INTERPRETED_THRIFT_BYTES"):
         setattr(thresholds, name, limit)
-    thresholds.SEEKING_CHUNK_BYTES = limit
+    thresholds.SEEKING_CHUNK_BYTES = thresholds.PAGE_SKIPPING_ROWS = limit
     try:
         source = scan(path)
         if selected and source.schema.names[:1] != ["id"]:

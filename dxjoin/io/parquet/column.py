@@ -16,6 +16,7 @@ from dxjoin.io.parquet.locating import Group, Locator, Part, Renumbering
 from dxjoin.io.parquet.pages.pool import Pool
 from dxjoin.io.parquet.pages.table import can_list
 from dxjoin.io.ranges import Fetcher
+from dxjoin.kernels import stopwatch
 from dxjoin.kernels.gather import counting, extent, take
 from dxjoin.kernels.rows import Encoded
 
@@ -50,7 +51,7 @@ class ParquetColumn:
     def encoded(self, numbers: np.ndarray | None, fetcher: Fetcher, announce: Announce) -> Encoded:
         if not (self._height if numbers is None else len(numbers)):
             return pl.Series(dtype=types.storage(self._decoder.wanted.type)), None
-        with self._lock:  # Two scans may share the column.
+        with self._lock, stopwatch.phase("reading"):  # Two scans may share the column.
             if self._whole is None:
                 if self._last and self._last[0] is numbers:
                     return self._last[1]

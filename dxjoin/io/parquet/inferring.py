@@ -38,7 +38,9 @@ def inferred(footers: Sequence[Footer], overrides: schemas.Overrides) -> Declare
     declared |= {field.name: field.type for field in in_files or ()} | dict(overrides)
     folders = hive.columns([footer.file for footer in footers], list(spelling.values()), declared)
     in_folders = pa.schema((key, values.type) for key, values in folders.items())
-    schema = schemas.union([*parts, ("the folder names", in_folders)], overrides)
+    schema = in_files
+    if schema is None or folders:
+        schema = schemas.union([*parts, ("the folder names", in_folders)], overrides)
 
     def stored(own: pa.Schema) -> Stored:
         known = (field for field in own if field.name in spelling)

@@ -4,6 +4,7 @@ import base64
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,8 @@ class Layout:
         return same and self.fields == other.fields
 
 
-def read_layout(head: bytes) -> tuple[Layout, dict[bytes, bytes]]:
+@lru_cache(maxsize=128)
+def read_layout(head: bytes) -> tuple[Layout, Mapping[bytes, bytes]]:
     """The columns and the metadata of a footer that has no row groups."""
     footer = thrift.decode(head)
     pairs = [pair for pair in _listed(footer, _METADATA) if 2 in pair]

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from dxjoin import thresholds
 from dxjoin.expr.tree import columns_of
 from dxjoin.io import schemas
 from dxjoin.io.files import File
@@ -166,10 +167,9 @@ class _Batch:
 
     def _wanted(self) -> np.ndarray | None:
         """For each row, whether it is neither deleted nor on a page that is ruled out."""
-        spans = unwanted_spans(
-            self._selection, self._decoding.decoders, self._groups, self._fetcher
-        )
-        unwanted = list(spans)
+        selection, decoders, unwanted = self._selection, self._decoding.decoders, []
+        if self._height >= thresholds.PAGE_SKIPPING_ROWS:
+            unwanted = list(unwanted_spans(selection, decoders, self._groups, self._fetcher))
         if not unwanted and all(piece.deleted is None for piece in self._pieces):
             return None
         wanted, first = np.ones(self._height, bool), 0

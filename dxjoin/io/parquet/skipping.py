@@ -71,12 +71,8 @@ def _worth_a_look(group: Group) -> bool:
 def _ruled_out(
     group: Group, statistics: Statistics, testers: Sequence[_Tester], fetcher: Fetcher
 ) -> list[tuple[int, int]]:
-    pages, at = indexed_pages(group, fetcher), extents_range(group)
-    if pages is None or at is None or len(pages.rows) <= 2:
-        return []
-    rows = pages.rows.tolist()
-    count = len(rows) - 1
-    extent_of = statistics.of_pages(fetcher.read([at]).tobytes(), count)
+    at = extents_range(group)
+    count, extent_of = statistics.of_pages(fetcher.read([at]).tobytes() if at else b"")
 
     def failing(numbers: range) -> list[int]:
         extents = list(map(extent_of, numbers))
@@ -85,4 +81,8 @@ def _ruled_out(
 
     if count > 2 * _TRIED_PAGES and not failing(range(0, count, count // _TRIED_PAGES)):
         return []
-    return [(rows[page], rows[page + 1]) for page in failing(range(count))]
+    if not (failed := failing(range(count))):
+        return []
+    pages = indexed_pages(group, fetcher)
+    rows = [] if pages is None else pages.rows.tolist()
+    return [(rows[page], rows[page + 1]) for page in failed] if len(rows) == count + 1 else []

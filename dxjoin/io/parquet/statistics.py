@@ -37,17 +37,18 @@ class Statistics:
                 extents.append(self._extent(low, high, nulls) if trusted else UNKNOWN)
         return extents
 
-    def of_pages(self, index: bytes, pages: int) -> Callable[[int], Extent]:
-        """Gives a page's extent, from a column index."""
+    def of_pages(self, index: bytes) -> tuple[int, Callable[[int], Extent]]:
+        """From a column index: how many pages it has, and what gives each one's extent."""
         try:
             parsed = walker.parse(structures.COLUMN_INDEX, index, "a page index")
         except walker.Damaged:
-            return lambda _: UNKNOWN
+            return 0, lambda _: UNKNOWN
         tags = structures.ALL_NULLS, structures.LOWS, structures.HIGHS, structures.NULL_COUNTS
         empty, lows, highs, nulls = (parsed.tagged(tag)[:, 1].tolist() for tag in tags)
+        pages = len(empty)
         nulls = nulls or [walker.ABSENT] * pages
         trusted = self._signed or self._stored.ordered
-        trusted &= all(len(own) == pages for own in (empty, lows, highs, nulls))
+        trusted &= all(len(own) == pages for own in (lows, highs, nulls))
 
         def extent(page: int) -> Extent:
             # Some writers call a page empty when they have no statistics for it, or it is all NaN.
@@ -56,7 +57,7 @@ class Statistics:
             low, high = walker.kept(parsed.text, [lows[page], highs[page]])
             return self._extent(low, high, nulls[page])
 
-        return extent
+        return pages, extent
 
     def _extent(self, least: bytes | None, greatest: bytes | None, nulls: int) -> Extent:
         if least is None or greatest is None or self._ordinal is None:
