@@ -44,7 +44,9 @@ class LibraryRows:
             coerce_int96_timestamp_unit="us",
             page_checksum_verification=True,
         ).reader
-        size, found, spans, at = min(max(last - first, 64), _BATCH_ROWS), [], [], 0
+        # Unwanted rows are decoded too, and so a few at a time.
+        most = _BATCH_ROWS if len(rows) < last else 16 * _BATCH_ROWS
+        size, found, spans, at = min(max(last - first, 64), most), [], [], 0
         # A batch of nested values or of categories cannot span row groups.
         simple = decoder.stored.physical is not None and not pa.types.is_dictionary(decoder.raw)
         every = range(len(parts))

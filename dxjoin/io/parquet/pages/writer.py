@@ -1,8 +1,8 @@
 """Writes late rows as a Parquet file of flat columns, in pages that every reader knows."""
 
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
+from zlib import crc32
 
 import numpy as np
 import polars as pl
@@ -115,7 +115,7 @@ class PageWriter:
         stored = snappy.deflate(*parts) if self._compression == "snappy" else np.concatenate(parts)
         if self._compression not in ("snappy", "none"):
             stored = pa.compress(stored, self._compression.replace("lz4", "lz4_raw"))
-        checksum = (zlib.crc32(stored) ^ 2**31) - 2**31  # Thrift's numbers have a sign.
+        checksum = (crc32(stored) ^ 2**31) - 2**31  # Thrift's numbers have a sign.
         header = thrift.encode(thrift.ints({1: kind, 2: size, 3: len(stored), 4: checksum}) | own)
         self._out.write(header)
         self._out.write(stored)
