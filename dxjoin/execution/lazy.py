@@ -1,6 +1,5 @@
 """A query's last stage as a Dask DataFrame."""
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from dxjoin.exchange.jobs import Graph, Wave
-from dxjoin.exchange.stage import Several
+from dxjoin.exchange.stage import Part, Several
 from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import FromParts, Placed, Stream
 from dxjoin.operators.endings import Collect
@@ -51,7 +50,10 @@ def deferred(
     label: str,
     convert: Callable[[list[pl.DataFrame]], Any],
     partitions: int | None,
+    even: bool,
 ) -> Deferred:
+    if even:
+        stream = Stream.of(stages.keep(stream.title or f"scan_{label}", stream), stream.names)
     if partitions:
         placed = _regrouped(stages.piped(stream, stream.names, partitions), partitions)
         stream = replace(stream, origin=FromParts(placed), steps=())
@@ -62,6 +64,9 @@ def deferred(
 
 
 def _regrouped(placed: Placed, count: int) -> Placed:
-    """Exactly so many parts, in order."""
-    edges = [-(-len(placed) * n // count) for n in range(count + 1)]
-    return [(Several([p for p, _ in placed[a:b]]), None) for a, b in itertools.pairwise(edges)]
+    """Exactly so many parts, in order. If some must be empty, they are not at either end."""
+    groups: list[list[Part]] = [[] for _ in range(count)]
+    for number, (part, _) in enumerate(placed):
+        spread = number * (count - 1) // max(len(placed) - 1, 1)
+        groups[spread if len(placed) < count else number * count // len(placed)].append(part)
+    return [(Several(group), None) for group in groups]

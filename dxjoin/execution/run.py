@@ -94,9 +94,10 @@ def lazy(
     convert: Callable[[list[pl.DataFrame]], Any],
     meta: Any,
     partitions: int | None = None,
+    even: bool = False,
 ) -> Any:
     """Run every stage but the last, and return that as a Dask DataFrame."""
-    return defer(node, options, convert, partitions).frame(meta)
+    return defer(node, options, convert, partitions, even).frame(meta)
 
 
 def defer(
@@ -104,12 +105,18 @@ def defer(
     options: Options,
     convert: Callable[[list[pl.DataFrame]], Any],
     partitions: int | None = None,
+    even: bool = False,
 ) -> Deferred:
-    """Run every stage but the last, and return that as a Dask graph."""
+    """Run every stage but the last, and return that as a Dask graph.
+
+    With `even` the rows are all made now, and the last stage only deals them out.
+    """
     rewritten = rewrite(node)
     with running(options, Outline.of(rewritten), lazy=True) as executor:
         plan = executor.plan(rewritten)
-        return deferred(executor.stages, executor.stream(plan), plan.label, convert, partitions)
+        return deferred(
+            executor.stages, executor.stream(plan), plan.label, convert, partitions, even
+        )
 
 
 def stream(node: Node, options: Options) -> Generator[pl.DataFrame, None, None]:

@@ -56,6 +56,13 @@ def test_a_lazy_result_has_the_partitions_that_were_asked_for(partitions):
     assert [x for part in parts for frame in part for x in frame.to_series()] == list(range(1000))
 
 
+def test_an_even_result_has_rows_at_both_ends():
+    query = dx.scan(pa.table({"x": np.arange(1000)})).filter("x between 500 and 509")
+    result = execution.defer(query.node, query.options(partition_rows=100).settings, list, 4, True)
+    sizes = [sum(map(len, part)) for part in dask.get(dict(result), result.results)]
+    assert (len(sizes), sum(sizes)) == (4, 10) and min(sizes) >= 2
+
+
 def test_an_idle_process_gives_its_memory_back(monkeypatch):
     released = threading.Event()
     monkeypatch.setattr(activity, "_IDLE_SECONDS", 0.01)
