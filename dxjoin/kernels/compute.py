@@ -1,16 +1,14 @@
-"""Expressions on late rows. One that reads a single column is computed once for each of its
-values, where those are fewer than the rows: a dictionary's entries, or a small table's rows.
-"""
+"""Expressions on late rows."""
 
 from collections.abc import Mapping
 
 import numpy as np
-import polars as pl
 
 from dxjoin import expr, thresholds
-from dxjoin.expr.tree import Column, Expr, columns_of, conjunction, conjuncts
+from dxjoin.expr.tree import Column, Expr, columns_of, conjunction, conjuncts, ids_of
 from dxjoin.kernels.gather import flags_of, take
 from dxjoin.kernels.rows import Rows
+from dxjoin.kernels.shortcuts import shortened
 
 
 def where(rows: Rows, predicate: Expr | None) -> Rows:
@@ -22,34 +20,32 @@ def where(rows: Rows, predicate: Expr | None) -> Rows:
     terms = [conjunction(together) for together in by_columns.values()]
     for term in terms if rows.height > thresholds.KERNEL_ROWS else [predicate]:
         if term is not None and rows.height:
-            frame, codes = _inputs(rows, term)
-            passed = flags_of(expr.mask(term, frame))
-            rows = rows.where(passed if codes is None else take(passed, codes))
+            rows = rows.where(_passing(rows, term))
     return rows
 
 
+def _passing(rows: Rows, term: Expr) -> np.ndarray:
+    if rows.height > thresholds.KERNEL_ROWS:
+        rows, short = shortened(rows, {"": term})
+        term = short[""]
+    if isinstance(term, Column) and (encoded := rows.encoded(term.id))[1] is not None:
+        values, codes = encoded
+        if len(values) <= rows.height:
+            return take(flags_of(values.fill_null(False)), codes)
+    return flags_of(expr.mask(term, rows.frame(ids_of(columns_of(term)))))
+
+
 def computed(rows: Rows, exprs: Mapping[str, Expr]) -> Rows:
-    copied = {name: value.id for name, value in exprs.items() if isinstance(value, Column)}
-    result, together = rows.renamed(copied), dict[str, Expr]()
-    for name, value in exprs.items():
-        if name in copied:
-            continue
-        if (
-            rows.height > thresholds.KERNEL_ROWS
-            and len(columns_of(value)) == 1
-            and not expr.can_fail(value)
-        ):
-            frame, codes = _inputs(rows, value)
-            result = result.beside(Rows.of(expr.evaluate({name: value}, frame)).take(codes))
-        else:
-            together[name] = value
-    if together:
-        frame = rows.frame(column.id for column in columns_of(*together.values()))
-        result = result.beside(Rows.of(expr.evaluate(together, frame)))
+    result = rows.renamed(_copied(exprs))
+    exprs = {name: value for name, value in exprs.items() if not isinstance(value, Column)}
+    if exprs and rows.height > thresholds.KERNEL_ROWS:
+        rows, exprs = shortened(rows, exprs)
+        result = result.beside(rows.renamed(_copied(exprs)))
+    if rest := {name: value for name, value in exprs.items() if not isinstance(value, Column)}:
+        frame = rows.frame(ids_of(columns_of(*rest.values())))
+        result = result.beside(Rows.of(expr.evaluate(rest, frame)))
     return result
 
 
-def _inputs(rows: Rows, value: Expr) -> tuple[pl.DataFrame, np.ndarray | None]:
-    names = [column.id for column in columns_of(value)]
-    rows, codes = (rows, None) if expr.can_fail(value) else rows.distinct(names)
-    return rows.frame(names), codes
+def _copied(exprs: Mapping[str, Expr]) -> dict[str, str]:
+    return {name: value.id for name, value in exprs.items() if isinstance(value, Column)}

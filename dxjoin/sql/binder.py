@@ -244,10 +244,11 @@ class Binder:
         pairs = list(zip(*sides, strict=True))
         if function in ("eq", "ne"):
             return call("and" if function == "eq" else "or", *(call(function, *p) for p in pairs))
-        result = call(function, *pairs.pop())
-        for pair in reversed(pairs):
-            decided = call(f"{function[0]}t", *pair)
-            result = call("or", decided, call("and", call("eq", *pair), result))
+        result: Expr = literal(function in ("le", "ge"))
+        for pair in reversed(pairs):  # The first difference decides, and null is the greatest.
+            low, high = pair if function in ("lt", "le") else pair[::-1]
+            below = call("coalesce", call("lt", low, high), call("is_not_null", low))
+            result = call("case", call("not_distinct", *pair), result, below)
         return result
 
     def _test(self, node: Syntax) -> Expr:

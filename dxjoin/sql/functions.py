@@ -44,6 +44,7 @@ _NAMES = {name: name for name in FUNCTIONS if name not in _OPERATORS} | {
     "datesub": "date_sub",
     "list_cat": "list_concat",
     "list_pack": "list_value",
+    "round_even": "round_half_even",
     "base64": "to_base64",
     "from_hex": "unhex",
     "ord": "unicode",

@@ -43,6 +43,11 @@ def aggregated(
         return replace(
             ordered.then(FinalBySort(aggregation), names), ordering=ordering, title=title
         )
+    small = not options.buckets and stages.task_count(states) == 1
+    if small and len(placed := stages.parts(states, states.names)) == 1:
+        # The only task has every group whole, so there is nothing to exchange.
+        origin = FromParts(placed, states.origin.bytes)
+        return replace(states, origin=origin, bucketing=None, title=title).then(final, names)
     if not keys:
         dataset = stages.keep(f"partial_{title}", states)
         whole = FromParts([(Stored(dataset.id), None)])
@@ -51,6 +56,8 @@ def aggregated(
     dataset = stages.keep(f"partial_{title}", states, ByHash(KeyColumns.grouping(keys), count))
     stages.tally.add(node.id, "bytes_shuffled", dataset.bytes)
     ranges = stages.ranges(bucket_bytes(dataset))
-    parts = FromParts([(Stored(dataset.id, None, Portion(r)), None) for r in ranges], dataset.bytes)
+    listed = any(call.function == "list" for _, call in logical.aggregates)
+    portions = (Portion(buckets, in_order=listed) for buckets in ranges)
+    parts = FromParts([(Stored(dataset.id, None, own), None) for own in portions], dataset.bytes)
     bucketing = Bucketing(tuple(frozenset([key]) for key in keys), ranges)
     return Stream(parts, names, (final,), (dataset,), bucketing=bucketing, title=title)

@@ -61,7 +61,7 @@ def drop_digits(how: str, unscaled: pl.Expr, digits: int) -> pl.Expr:
 
 def _round_float(how: str, value: pl.Expr, places: int) -> pl.Expr:
     def whole(x: pl.Expr) -> pl.Expr:
-        if how == "round_even":
+        if how == "round_half_even":
             return x.round(0, mode="half_to_even")
         if how == "round":
             return x.round(0, mode="half_away_from_zero")
@@ -113,7 +113,7 @@ def _can_carry(call: Call) -> bool:
 
 FUNCTIONS = {
     "round": Function(_rule, _build, _can_carry),
-    "round_even": Function(_even_rule, _build),
+    "round_half_even": Function(_even_rule, _build),
     "interpolate": Function(lambda args: ([arg.type for arg in args], args[0].type), _interpolate),
     "trunc": Function(_rule, _build),
     "floor": Function(_whole_rule, _build),
