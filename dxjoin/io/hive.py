@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from dxjoin import types
+from dxjoin.errors import OutputError
 from dxjoin.io import schemas
 from dxjoin.io.files import File
 
@@ -32,7 +33,17 @@ def can_name(type: pa.DataType) -> bool:
 
 
 def folder(name: str, value: pl.Series, type: pa.DataType) -> str:
-    return _spelled(name, types.from_series(value, types.plain(type)).cast(pa.string())[0].as_py())
+    text = types.from_series(value, types.plain(type)).cast(pa.string())
+    if types.is_temporal(type):
+        try:
+            text.cast(types.plain(type))
+        except pa.ArrowInvalid:
+            raise OutputError(
+                f"Cannot partition by {name!r}: a folder name cannot hold a time outside the years "
+                "0 to 9999. Filter that out, or cast the column to VARCHAR."
+            ) from None
+    spelled = text[0].as_py()
+    return _spelled(name, "0" if types.is_float(type) and spelled == "-0" else spelled)
 
 
 def _spelled(name: str, text: str | None) -> str:

@@ -291,3 +291,8 @@ def test_a_listing_that_meets_an_append_has_all_of_it_or_none(tmp_path, monkeypa
 
     monkeypatch.setattr(listing, "_walk", interrupted)
     assert sorted(load(tmp_path / "out")["batch"]) == [0, 0, 0, 1, 1, 1]
+
+
+def test_a_value_that_no_folder_name_gives_back_is_refused(tmp_path):
+    with pytest.raises(OutputError, match="partition by 'day'"):
+        put({"day": pa.array([2**31 - 1], pa.date32()), "v": [1]}, tmp_path / "out")

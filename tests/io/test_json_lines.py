@@ -142,3 +142,8 @@ def test_hive_folders_on_workers(put, tmp_path, client):
     put('{"note": "no data"}', "about.json")
     joined = dx.scan(tmp_path).join(pa.table({"k": [1, 3]}), on="k")
     assert_same_rows(joined.to_arrow(), [(1, "a", None, 1), (3, None, True, 2)])
+
+
+def test_odd_keys(put):
+    path = put('{"a": 1, "A": 2, "": 3, "n": null}\n')
+    assert load(path, types={"n": "varchar"}) == {"a": [1], "A": [2], "": [3], "n": [None]}

@@ -41,8 +41,11 @@ class JsonParsing:
         fields = [field for field in schema if field.name not in part.implied]
         parsed = pa.schema([self.parsed.field(x.name) for x in fields] or [self.parsed.field(0)])
         for table in self._tables(part, blocks, parsed):
-            columns = {x.name: self._typed(table[x.name], x, part.file.url) for x in fields}
-            yield assemble(columns, len(table))
+            columns = (self._typed(table[x.name], x, part.file.url) for x in fields)
+            frame = assemble({str(i): column for i, column in enumerate(columns)}, len(table))
+            if fields:  # Only this way does Polars keep a name that is empty.
+                frame.columns = [field.name for field in fields]
+            yield frame
 
     def _tables(self, part: Part, blocks: Sequence[Block], parsed: pa.Schema) -> Iterator[pa.Table]:
         wanted, path = _spelled(parsed), part.file.path

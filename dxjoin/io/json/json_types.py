@@ -73,8 +73,9 @@ def examine(records: Records, table: pa.Table, texts: Sequence[str]) -> Findings
     schema = table.schema
     evidence, widths, rounded, fractional = {}, {}, set(), set()
     for field, column in zip(schema, table.columns, strict=True):
-        if field.name in texts and column.null_count == len(column):
-            continue
+        unfilled = field.name in texts and column.null_count == len(column)
+        if unfilled and f'"{field.name}"'.encode() not in records.data:
+            continue  # Only the user has named it.
         widths[field.name] = partition.text_width(column.nbytes / max(len(column), 1))
         if types.is_text(field.type):
             evidence[field.name] = _evidence(pl.Series(column))
