@@ -23,7 +23,7 @@ _SPELLINGS = (
     (re.compile(r"true|false"), pa.bool_()),
 )
 _MISSING = frozenset({"", "NULL", "null", "None", "<NA>", "NaT", "nan"})
-"""What other writers put for null. Among text only NULL is, as in DuckDB."""
+"""What other writers put for null. Among text these are text."""
 
 
 def can_name(type: pa.DataType) -> bool:
@@ -111,7 +111,7 @@ def _typed(name: str, texts: Sequence[str], declared: pa.DataType | None) -> pa.
         if distinct and all(map(spelling.fullmatch, distinct)):
             with suppress(pa.ArrowInvalid):
                 return values(_MISSING).cast(type)
-    return values({"NULL"})
+    return values(set())
 
 
 def repeated(value: pa.Array, field: pa.Field, rows: int) -> pl.Series:

@@ -69,7 +69,7 @@ def test_a_folder_named_metadata_is_no_table(tmp_path):
     [
         (["1", "NULL"], [1, None]),
         (["", "1", "nan", "None"], [None, 1, None, None]),
-        (["NULL", "US", "nan", "%4EULL"], [None, "US", "nan", "NULL"]),
+        (["NULL", "US", "__HIVE_DEFAULT_PARTITION__"], ["NULL", "US", None]),
         (["NULL"], [None]),
     ],
 )
