@@ -10,10 +10,11 @@ from dxjoin.exchange.task import Batches, Task
 from dxjoin.kernels.frames import compact, contiguous, weight
 from dxjoin.kernels.ordering import Ordering
 from dxjoin.kernels.rows import Rows
+from dxjoin.operators.buckets import ROW_BYTES
 
 WEIGHT = "weight"
 """The column that has each row's bytes."""
-_ROW_BYTES = 16
+_BOUND_CHARACTERS = 1024
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,11 @@ class Weigh:
     def run(self, batches: Batches, task: Task, needed: Names) -> Batches:
         for rows in batches:
             frame = rows.frame(sorted(self.reads(needed)))
-            weights, even = np.zeros(frame.height, np.float32), float(_ROW_BYTES)
+            weights, even = np.zeros(frame.height, np.float32), float(ROW_BYTES)
             for series in frame.get_columns():
                 if series.dtype in (pl.String, pl.Binary):
                     weights += series.cast(pl.Binary).bin.size().fill_null(0).to_numpy()
-                    even += _ROW_BYTES
+                    even += ROW_BYTES
                 else:
                     even += weight(series.to_frame()) / max(frame.height, 1)
             weights += even
@@ -83,6 +84,8 @@ class EveryFewBytes:
     keys: tuple[str, ...]
     step: float
     seed: int
+    shortened: bool
+    """Whether the start of a long text will do, as it does for a bound."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -96,6 +99,8 @@ class EveryFewBytes:
             share = reached[-1] / count
             places = np.searchsorted(reached, (np.arange(count) + random.random(count)) * share)
             numbers, times = np.unique(places.clip(0, rows.height - 1), return_counts=True)
-            keys = compact(rows.take(numbers.astype(np.uint32)).frame(self.keys))
-            drawn.append(keys.with_columns(pl.Series(WEIGHT, times * share)))
+            keys = rows.take(numbers.astype(np.uint32)).frame(self.keys)
+            if self.shortened:
+                keys = keys.with_columns(pl.col(pl.String).str.head(_BOUND_CHARACTERS))
+            drawn.append(compact(keys).with_columns(pl.Series(WEIGHT, times * share)))
         return drawn

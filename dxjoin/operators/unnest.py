@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from dxjoin.exchange.stage import Names
 from dxjoin.exchange.task import Batches, Task
 from dxjoin.expr.tree import Column
 from dxjoin.kernels.frames import assemble
+from dxjoin.kernels.gather import counting
 from dxjoin.kernels.rows import Rows
 
 _BATCH_ROWS = 2**18
@@ -32,21 +34,21 @@ class Unnest:
     def _elements(self, rows: Rows) -> Iterator[Rows]:
         lists = {column.id: rows.column(whole.id) for column, whole in self.lists}
         lengths = {n: s.list.len().fill_null(0).cast(pl.Int64).to_numpy() for n, s in lists.items()}
-        flat = {n: s.filter(lengths[n] > 0).explode() for n, s in lists.items()}
-        firsts = {name: np.cumsum(own) - own for name, own in lengths.items()}
-        longest = np.maximum.reduce([*lengths.values()])
-        owners = np.repeat(np.arange(rows.height, dtype=np.uint32), longest)
-        starts = np.cumsum(longest) - longest
+        longest = reduce(np.maximum, lengths.values())
+        owners = np.repeat(counting(rows.height), longest)
+        columns = {name: _padded(lists[name], lengths[name], longest) for name in lists}
+        elements = rows.take(owners).beside(Rows.of(assemble(columns, len(owners))))
         for first in range(0, len(owners), _BATCH_ROWS):
-            own = owners[first : first + _BATCH_ROWS]
-            elements = {}
-            for name, values in flat.items():
-                if len(values) == len(owners) == lengths[name].sum():
-                    elements[name] = values.slice(first, len(own))
-                else:
-                    place = np.arange(first, first + len(own)) - starts[own]
-                    within = pl.when(pl.Series(place < lengths[name][own]))
-                    elements[name] = values.gather(
-                        pl.select(within.then(pl.Series(firsts[name][own] + place))).to_series()
-                    )
-            yield rows.take(own).beside(Rows.of(assemble(elements, len(own))))
+            yield elements.slice(first, first + _BATCH_ROWS)
+
+
+def _padded(lists: pl.Series, lengths: np.ndarray, longest: np.ndarray) -> pl.Series:
+    """The elements, with nulls after each list up to the longest of its row."""
+    elements = lists.explode(empty_as_null=False, keep_nulls=False)
+    if lengths is longest or len(elements) == longest.sum():
+        return elements
+    missing = longest - lengths
+    places = np.arange(len(elements)) + np.repeat(np.cumsum(missing) - missing, lengths)
+    numbers = np.full(longest.sum(), len(elements), np.uint32)
+    numbers[places] = counting(len(elements))
+    return elements.extend_constant(None, 1)[numbers]

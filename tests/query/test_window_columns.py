@@ -7,6 +7,9 @@ from oracle import assert_matches_duckdb, rows
 
 import dxjoin as dx
 from dxjoin.errors import QueryError
+from dxjoin.kernels.frames import contiguous, weight
+from dxjoin.operators import sort
+from dxjoin.operators.window import across, steps
 
 TABLE = pa.table({"k": [1, 2, 1, 2, 1], "t": [5, 4, 3, 2, 1], "l": [[1, 2], [], None, [3], [4]]})
 
@@ -58,3 +61,27 @@ def test_a_partition_may_be_larger_than_memory(keys):
     query = dx.sql(text, {"t": table}).options(memory_limit="8MB")
     assert "sorted across" in repr(query.explain(analyze=True))
     assert_matches_duckdb(query, text, t=table)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "from t order by k",
+        "from t order by s, k",
+        "select *, lag(k) over (partition by k // 50000 order by k) from t",
+    ],
+)
+def test_wide_rows_that_sort_together_are_spread_by_their_bytes(text, monkeypatch):
+    table = pa.table(
+        {"k": range(50_400), "s": ["a"] * 50_000 + [f"{n:05}" * 4000 for n in range(400)]}
+    )
+    weights = []
+
+    def measured(frames):
+        weights.append(weight(frame := contiguous(frames)))
+        return frame
+
+    for module in (sort, steps, across):
+        monkeypatch.setattr(module, "contiguous", measured)
+    assert dx.sql(text, {"t": table}).options(memory_limit="30MB").to_arrow().num_rows == 50_400
+    assert sum(weights) > 8e6 and max(weights) < 3e6

@@ -67,7 +67,12 @@ class Sorter:
                 )
                 placed += [(Stored(dataset.id, None, portion), None) for portion in portions]
             else:
-                placed.append((Sorted(in_batches(dataset, (first, last)), ordering), None))
+                placed.append(
+                    (
+                        Sorted(in_batches(dataset, dataset.bucket_rows, (first, last)), ordering),
+                        None,
+                    )
+                )
         return Stream(FromParts(placed, size), stream.names, datasets=(dataset,), title=title)
 
     def top(self, stream: Stream, ordering: Ordering, count: int, width: float) -> Stream:
@@ -93,6 +98,15 @@ class Sorter:
             start += rows
         return Stream(FromParts(placed, dataset.bytes), stream.names, datasets=(dataset,))
 
+    def sample(
+        self, held: Dataset, keys: tuple[str, ...], parts: int, label: str, shortened: bool = False
+    ) -> pl.DataFrame:
+        """Keys of weighed rows, each with the bytes it stands for: enough to size so many parts."""
+        step = float(bucket_bytes(held).sum()) / (parts * _SAMPLE_ROWS_PER_BOUND)
+        ending = EveryFewBytes(keys, step, self._stages.options.seed, shortened)
+        drawn = self._stages.run(f"sample_{label}", Stream.of(held, ending.names), ending)
+        return contiguous([frame for frames in drawn for frame in frames])
+
     def _bounds(
         self, held: Dataset, ordering: Ordering, tasks: int, label: str
     ) -> tuple[ByRange, np.ndarray]:
@@ -100,10 +114,7 @@ class Sorter:
         options = self._stages.options
         count = options.buckets or max(tasks * _BOUNDS_PER_TASK, 2 * held.rows // _CACHED_ROWS)
         count = min(count, _MOST_BOUNDS)
-        step = float(bucket_bytes(held).sum()) / (count * _SAMPLE_ROWS_PER_BOUND)
-        ending = EveryFewBytes(ordering.names, step, options.seed)
-        drawn = self._stages.run(f"sample_{label}", Stream.of(held, ending.names), ending)
-        sample = ordering.sort(contiguous([frame for frames in drawn for frame in frames]))
+        sample = ordering.sort(self.sample(held, ordering.names, count, label, shortened=True))
         weights, keys = sample[WEIGHT].to_numpy(), sample.select(ordering.names)
         reached = np.cumsum(weights)
         bounds = keys[np.unique(np.searchsorted(reached, np.arange(count) * reached[-1] / count))]
@@ -115,10 +126,10 @@ class Sorter:
 
 
 def in_batches(
-    dataset: Dataset, buckets: tuple[int, int], most: float = math.inf
+    dataset: Dataset, rows: np.ndarray, buckets: tuple[int, int], most: float = math.inf
 ) -> tuple[Stored, ...]:
     """A range of buckets, in runs that are small enough to be sorted and gathered in the cache."""
-    runs = ranges_of(dataset.bucket_rows[slice(*buckets)], min(most, _CACHED_ROWS))
+    runs = ranges_of(rows[slice(*buckets)], min(most, _CACHED_ROWS))
     return tuple(
         Stored(dataset.id, None, Portion((buckets[0] + a, buckets[0] + b))) for a, b in runs
     )

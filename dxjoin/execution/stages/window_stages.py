@@ -1,10 +1,12 @@
 """The stages of a window: an exchange by its keys, and a sort of partitions that fit no task."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
+from dxjoin.cost.profile import fixed_width
 from dxjoin.exchange.chunks import Portion
 from dxjoin.exchange.stage import Dataset, Part, Stored
 from dxjoin.execution.stages.sort_stages import Sorter, in_batches, ordering_of
@@ -12,9 +14,11 @@ from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import Bucketing, FromParts, Placed, Stream
 from dxjoin.expr.tree import ids_of
 from dxjoin.kernels.keys import KeyColumns
+from dxjoin.kernels.rows import Rows
 from dxjoin.operators import steps
-from dxjoin.operators.buckets import ROW_BYTES, bucket_bytes
+from dxjoin.operators.buckets import ROW_BYTES
 from dxjoin.operators.endings import ByHash
+from dxjoin.operators.sort import WEIGHT, Weigh
 from dxjoin.operators.window.across import Numbered, Summarise, WindowedAcross, surveyed
 from dxjoin.operators.window.steps import Leading, WholePartitions, Windowed, Windowing
 from dxjoin.plan.logical import SortKey, Window
@@ -41,19 +45,22 @@ class WindowStages:
         stream = self._leading(stream)
         count = stages.bucket_count(max(stream.origin.bytes, stream.peak_bytes))
         by = ByHash(KeyColumns.grouping(keys), count) if keys else None
-        dataset = stages.keep(stream.title or f"split_{self._node.label}", stream, by)
+        uneven = bool(keys) and not all(fixed_width(c.type) for c in self._node.inputs[0].columns)
+        weighed = stream.then(Weigh(), (*stream.names, WEIGHT)) if uneven else stream
+        dataset = stages.keep(stream.title or f"split_{self._node.label}", weighed, by)
         stages.tally.add(self._node.id, "bytes_shuffled" if by else "bytes_held", dataset.bytes)
         held = Stream.of(dataset, stream.names)
-        large = dataset.bucket_rows > self._most_rows(dataset)
+        rows = self._by_weight(dataset, by) if by and uneven else dataset.bucket_rows
+        large = rows > self._most_rows(dataset)
         if not keys and large[0]:
             return self._across_tasks(held)
-        ranges = stages.ranges(bucket_bytes(dataset) * ~large) if keys else ((0, 1),)
-        placed: Placed = [(self._whole(dataset, buckets, large), None) for buckets in ranges]
+        ranges = stages.ranges(rows * (dataset.width + ROW_BYTES) * ~large) if keys else ((0, 1),)
+        placed: Placed = [(self._whole(dataset, buckets, rows), None) for buckets in ranges]
         within = self._within_tasks(replace(held, origin=FromParts(placed, dataset.bytes)))
         if not large.any():
             bucketing = Bucketing(tuple(frozenset([key]) for key in keys), ranges)
             return replace(within, bucketing=bucketing if keys else None)
-        across = self._across_tasks(replace(held, origin=self._buckets(dataset, large)))
+        across = self._across_tasks(replace(held, origin=self._buckets(dataset, rows * large)))
         placed = [part for own in (across, within) for part in stages.piped(own, self._names)]
         datasets = (dataset, *across.datasets)
         return Stream(
@@ -82,24 +89,36 @@ class WindowStages:
         stream = self._leading(stream).then(Windowed(self._windowing), self._names)
         return replace(stream, title=self._title)
 
-    def _whole(self, dataset: Dataset, buckets: tuple[int, int], large: np.ndarray) -> Part:
+    def _by_weight(self, dataset: Dataset, by: ByHash) -> np.ndarray:
+        """Each bucket's rows, where one that is wider than most counts as several."""
+        parts = math.ceil(dataset.rows / self._most_rows(dataset))
+        if parts <= 1 or self._stages.options.partition_rows:
+            return dataset.bucket_rows
+        sample = self._sorter.sample(dataset, by.keys.names, parts, self._node.label)
+        _, buckets = by.split(Rows.of(sample), Counter())
+        sizes = np.bincount(buckets, sample[WEIGHT].to_numpy(), by.count)
+        rows: np.ndarray = np.maximum(dataset.bucket_rows, sizes / (dataset.width + ROW_BYTES))
+        return rows
+
+    def _whole(self, dataset: Dataset, buckets: tuple[int, int], rows: np.ndarray) -> Part:
         """The buckets in this range that fit a task. A large one stands alone, and is left out."""
         if not self._window.keys:
             return WholePartitions((Stored(dataset.id),))
-        batches = in_batches(dataset, buckets, self._most_rows(dataset))
+        batches = in_batches(dataset, rows, buckets, most := self._most_rows(dataset))
         fitting = (
-            own for own in batches if own.portion.buckets and not large[own.portion.buckets[0]]
+            own for own in batches if own.portion.buckets and rows[own.portion.buckets[0]] <= most
         )
         return WholePartitions(tuple(fitting))
 
-    def _buckets(self, dataset: Dataset, chosen: np.ndarray) -> FromParts:
+    def _buckets(self, dataset: Dataset, rows: np.ndarray) -> FromParts:
+        """Those with any of these rows, each in shares that fit a task."""
         placed: Placed = []
-        for bucket in np.flatnonzero(chosen).tolist():
-            shares = math.ceil(dataset.bucket_rows[bucket] / self._most_rows(dataset))
+        for bucket in np.flatnonzero(rows).tolist():
+            shares = math.ceil(rows[bucket] / self._most_rows(dataset))
             shares = shares if self._stages.by_position else 1
             portions = (Portion((bucket, bucket + 1), share, shares) for share in range(shares))
             placed += [(Stored(dataset.id, None, portion), None) for portion in portions]
-        return FromParts(placed, float(bucket_bytes(dataset)[chosen].sum()))
+        return FromParts(placed, float(rows.sum()) * (dataset.width + ROW_BYTES))
 
     def _across_tasks(self, stream: Stream) -> Stream:
         stages, label, windowing = self._stages, self._node.label, self._windowing
