@@ -29,6 +29,14 @@ def shortened(rows: Rows, exprs: Mapping[str, Expr]) -> tuple[Rows, dict[str, Ex
     return parts.rows, results
 
 
+def _is_path(value: Expr) -> bool:
+    """Whether it only reaches into a struct column, as `a.b.c` does."""
+    match value:
+        case Call("field", (inner, _)):
+            return isinstance(inner, Column) or _is_path(inner)
+    return False
+
+
 class _Parts:
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
@@ -43,7 +51,10 @@ class _Parts:
 
     def _by_entry(self, call: Call) -> Column | None:
         entries, codes = self.rows.distinct(names := [column.id for column in columns_of(call)])
-        if codes is None:
+        if _is_path(call):  # Taking a field copies nothing. Gathering a struct copies all of them.
+            structs, codes = self.rows.encoded(names[0])
+            entries = Rows.of(structs.to_frame(names[0]))
+        elif codes is None:
             return None
         try:
             values = expr.evaluate({"value": call}, entries.frame(names)).to_series()

@@ -24,6 +24,7 @@ from dxjoin.sql.functions import NULL
 from dxjoin.sql.grouping import Grouping
 from dxjoin.sql.intervals import bind_interval, bucket, is_interval
 from dxjoin.sql.relation import Relation
+from dxjoin.sql.row_values import compared_rows
 
 _COMPARISONS = {
     exp.EQ: "eq",
@@ -242,14 +243,7 @@ class Binder:
             raise QueryError(f"{written(left)} and {written(right)} differ in length.")
         sides = (map(self.bind, side.expressions) for side in (left, right))
         pairs = list(zip(*sides, strict=True))
-        if function in ("eq", "ne"):
-            return call("and" if function == "eq" else "or", *(call(function, *p) for p in pairs))
-        result: Expr = literal(function in ("le", "ge"))
-        for pair in reversed(pairs):  # The first difference decides, and null is the greatest.
-            low, high = pair if function in ("lt", "le") else pair[::-1]
-            below = call("coalesce", call("lt", low, high), call("is_not_null", low))
-            result = call("case", call("not_distinct", *pair), result, below)
-        return result
+        return compared_rows(function, pairs)
 
     def _test(self, node: Syntax) -> Expr:
         escape = []

@@ -172,6 +172,7 @@ try_cast(ti as time)
 time_bucket(interval 1 day, ti)::text; greatest(di, ts)::text; di || ''
 '-infinity'::timestamp::text
 md5(s)::uuid::text; try_cast(s as uuid)::text; md5(p)::uuid > '80000000-0000-0000-0000-000000000000'
+(i, t) = (i, t); (i, t) not in ((2, 7), (5, 1)); (i, t) in ((5, null)); (i, t) <= (i, t)
 (i, t) < (3, 0); (i, t) >= (2, 7); (i, t) <> (2, 7); strptime('2020-03', '%Y-%m')
 epoch_ms(ts + interval 600 microsecond); string_split(s, ',')
 repeat(s, i); translate(s, 'abc', 'x'); strip_accents(s); regexp_extract_all(s, '[a-c]+'); even(f)

@@ -1,7 +1,7 @@
-"""Quantiles and the mode, from each distinct value's count.
+"""Quantiles and the mode, from a window over the sorted values.
 
-No task ever holds a group's values, so a group may be larger than memory: they are counted by an
-ordinary group-by, and a running sum over the sorted counts says which value is at which position.
+No task ever holds a group's values, so a group may be larger than memory. Values that are likely
+to repeat are first counted by a group-by, and a running sum then says which is at which position.
 """
 
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 
+from dxjoin import types
 from dxjoin.expr import aggregate, call, cast, literal, sort_key, struct
 from dxjoin.expr.aggregates import QUANTILES
 from dxjoin.expr.functions.base import BIGINT, DOUBLE
@@ -23,14 +24,21 @@ _WHOLE = Frame("rows", end=Edge("following"))
 _PLACES = 15
 
 
-class OrderStatistics:
-    """Of `value`, over a plan with a row for each of a group's values, and its `count`."""
+def needs_no_counts(call: AggregateCall) -> bool:
+    """Whether it is a quantile of values that seldom repeat, so that counting would not repay."""
+    if call.function not in QUANTILES or call.distinct or call.arg is None:
+        return False
+    return types.is_float(call.arg.type) or types.is_timestamp(call.arg.type)
 
-    def __init__(self, keys: tuple[Column, ...], value: Column) -> None:
-        self.keys, self.value = keys, value
+
+class OrderStatistics:
+    """Of `value`. If `counted`, the plan has a row for each distinct value, with its `count`."""
+
+    def __init__(self, keys: tuple[Column, ...], value: Column, counted: bool) -> None:
+        self.keys, self.value, self.counted = keys, value, counted
         self.count = Column.new("count", BIGINT)
         self._weights: dict[Column, Expr] = {}
-        self._sums: dict[WindowCall, Column] = {}
+        self._windows: dict[WindowCall, Column] = {}
 
     def result(self, wanted: AggregateCall, add: Callable[[AggregateCall], Expr]) -> Expr:
         """The statistic, from plain aggregates, which `add` computes over the plan of `ranked`."""
@@ -40,31 +48,41 @@ class OrderStatistics:
             return call("field", add(aggregate("min", candidate)), literal("value"))
         assert wanted.fraction is not None
         fraction, descending = abs(wanted.fraction), wanted.fraction < 0
-        through, total = self._sum(weight, _RUNNING), self._sum(weight, _WHOLE)
-        before = call("sub", through, weight)
+        if self.counted:
+            through, total = (self._window("sum", frame, weight) for frame in (_RUNNING, _WHOLE))
+        else:
+            through, total = (
+                self._window("row_number", Frame()),
+                self._window("count", _WHOLE, self.value),
+            )
 
         def at(position: Expr) -> Expr:
+            """Positions count from 1."""
             if descending:
-                position = call("sub", call("sub", total, literal(1)), position)
-            here = call("and", call("le", before, position), call("lt", position, through))
+                position = call("sub", call("add", total, literal(1)), position)
+            here = call("eq", position, through)
+            if self.counted:
+                before = call("sub", through, weight)
+                here = call("and", call("lt", before, position), call("le", position, through))
             return add(aggregate("any", call("case", here, self.value, literal(None))))
 
         if wanted.function == "quantile_disc":
             exact = literal(round(Decimal(fraction), _PLACES), pa.decimal128(_PLACES + 1, _PLACES))
             reached = cast(call("ceil", call("mul", total, exact)), BIGINT)
-            return at(call("sub", call("greatest", reached, literal(1)), literal(1)))
+            return at(call("greatest", reached, literal(1)))
 
         def place(count: Expr) -> Expr:
-            return call("mul", cast(call("sub", count, literal(1)), DOUBLE), literal(fraction))
+            return call("mul", call("sub", cast(count, DOUBLE), literal(1)), literal(fraction))
 
-        low, high = (at(cast(call(end, place(total)), BIGINT)) for end in ("floor", "ceil"))
+        ends = (call("add", call(end, place(total)), literal(1)) for end in ("floor", "ceil"))
+        low, high = (at(cast(end, BIGINT)) for end in ends)
         share = call("mod", place(add(aggregate("any", total))), literal(1))
         return call("interpolate", cast(low, wanted.type), cast(high, wanted.type), share)
 
-    def ranked(self, counted: Node) -> Node:
+    def ranked(self, child: Node) -> Node:
         order = column_for(sort_key(self.value))
-        plan = extended(counted, [*self._weights.items(), (order, sort_key(self.value))])
-        calls = tuple((column, one) for one, column in self._sums.items())
+        plan = extended(child, [*self._weights.items(), (order, sort_key(self.value))])
+        calls = tuple((column, one) for one, column in self._windows.items())
         return Window(plan, self.keys, (SortKey(order),), calls) if calls else plan
 
     def _weight(self, distinct: bool) -> Column:
@@ -74,6 +92,6 @@ class OrderStatistics:
             self._weights[Column.new("once", BIGINT)] = call("least", self.count, literal(1))
         return next(iter(self._weights))
 
-    def _sum(self, weight: Column, frame: Frame) -> Column:
-        summed = WindowCall("sum", (weight,), BIGINT, frame)
-        return self._sums.setdefault(summed, Column.new("rows", BIGINT))
+    def _window(self, function: str, frame: Frame, *args: Column) -> Column:
+        wanted = WindowCall(function, args, BIGINT, frame)
+        return self._windows.setdefault(wanted, Column.new(function, BIGINT))

@@ -10,7 +10,11 @@ from dxjoin.expr.tree import AggregateCall, Column, Expr
 from dxjoin.plan.derive import column_for, extended, shared
 from dxjoin.plan.logical import Aggregate, Join, Key, Node, Project
 from dxjoin.plan.traverse import fresh, transform
-from dxjoin.planner.rewrites.order_statistics import ORDER_STATISTICS, OrderStatistics
+from dxjoin.planner.rewrites.order_statistics import (
+    ORDER_STATISTICS,
+    OrderStatistics,
+    needs_no_counts,
+)
 
 Calls = dict[AggregateCall, Column]
 
@@ -46,9 +50,10 @@ def _aggregated(child: Node, keys: tuple[Column, ...], calls: Calls) -> Node:
     for one, column in calls.items():
         passes.setdefault(_by_value(one), {})[one] = column
     # Plain aggregates ride along with another pass, unless their parts cannot be merged there.
-    if len(passes) > 1 and all(one.function not in ("m2", "list") for one in passes.get(None, ())):
-        plain = passes.pop(None, {})
-        next(iter(passes.values())).update(plain)
+    merges = all(one.function not in ("m2", "list") for one in passes.get(None, ()))
+    hosts = [own for arg, own in passes.items() if arg and (merges or not _counted(own))]
+    if hosts:
+        min(hosts, key=_counted).update(passes.pop(None, {}))
     if len(passes) <= 1:
         return _pass(child, keys, calls)
     child = shared(child)
@@ -71,12 +76,17 @@ def _by_value(one: AggregateCall) -> Expr | None:
     return one.arg if one.distinct or one.function in ORDER_STATISTICS else None
 
 
+def _counted(calls: Calls) -> bool:
+    """Whether their pass starts by grouping on their argument too."""
+    return not all(map(needs_no_counts, filter(_by_value, calls)))
+
+
 def _pass(child: Node, keys: tuple[Column, ...], calls: Calls) -> Node:
     """Group by the keys and that argument first, which spreads a hot key over all tasks."""
     argument = next(filter(None, map(_by_value, calls)), None)
     if not isinstance(argument, Column):
         return Aggregate(child, keys, tuple((column, one) for one, column in calls.items()))
-    statistics = OrderStatistics(keys, argument)
+    statistics = OrderStatistics(keys, argument, _counted(calls))
     partials: dict[Column, AggregateCall] = {}
     finals: Calls = {}
 
@@ -88,6 +98,8 @@ def _pass(child: Node, keys: tuple[Column, ...], calls: Calls) -> Node:
         if one.function in ORDER_STATISTICS:
             partials[statistics.count] = aggregate("count", argument)
             result = statistics.result(one, final)
+        elif not statistics.counted:
+            result = final(one)
         elif one.distinct:
             real = cast(argument, DOUBLE) if one.function == "m2" else argument
             result = final(replace(one, arg=real, distinct=False))
@@ -99,8 +111,9 @@ def _pass(child: Node, keys: tuple[Column, ...], calls: Calls) -> Node:
             if one.function == "count" and not keys:
                 result = call("coalesce", result, literal(0))
         results.append((column, result))
-    by_value = tuple(dict.fromkeys((*keys, argument)))
-    plan = statistics.ranked(Aggregate(child, by_value, tuple(partials.items())))
+    if statistics.counted:
+        child = Aggregate(child, tuple(dict.fromkeys((*keys, argument))), tuple(partials.items()))
+    plan = statistics.ranked(child)
     arguments = {one.arg: column_for(one.arg) for one in finals if one.arg}
     plan = extended(plan, ((column, arg) for arg, column in arguments.items()))
     merged = ((c, replace(one, arg=one.arg and arguments[one.arg])) for one, c in finals.items())
