@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import itertools
+import os
 import pickle
 import time
 from collections import Counter
@@ -9,9 +11,11 @@ from collections import Counter
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster, SchedulerPlugin
+from oracle import assert_matches_duckdb
 
 import dxjoin as dx
 from dxjoin import execution
@@ -223,3 +227,35 @@ def test_an_asynchronous_client_is_left_alone(paths):
             return chain(paths[:2]).count(), await asyncio.to_thread(chain(paths[:2]).count)
 
     assert asyncio.run(main()) == (ROWS, ROWS)
+
+
+QUERIES = [
+    "select a.g, count(*), sum(b.x), max(b.s) from a join b using (k) group by 1 order by 1",
+    "select k, rank() over (partition by g order by x), sum(x) over (order by k) from a",
+    "select a.k, b.k from a join b on a.g = b.g and a.x between b.x and b.x + 2",
+    "select a.k, b.s from a asof join b on a.g = b.g and a.x >= b.k",
+    "select * from (select * from a order by k limit 900) a full join b using (s, k)",
+    "select s, median(x), count(distinct g) from a where k not in (select x from b) group by 1",
+]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DXJOIN_LOSS_SEEDS", len(QUERIES)))))
+def test_every_operator_outlives_losses(four, seed):
+    rng, sql = np.random.default_rng(seed), QUERIES[seed % len(QUERIES)]
+    tables = {}
+    for name in "ab":
+        columns = {"k": rng.permutation(1500), "g": rng.zipf(1.5, 1500) % 9}
+        columns |= {
+            "x": rng.integers(1500, size=1500),
+            "s": rng.integers(50, size=1500).astype(str),
+        }
+        tables[name] = pa.table(columns)
+    method = ["shuffle", "auto"][seed // len(QUERIES) % 2]
+    query = dx.sql(sql, tables=tables).options(method=method, partition_rows=400, buckets=4)
+    events = []
+    with execution.progress(lambda *_: events.append(None)):
+        query.to_arrow()
+    moments, seen = set(rng.choice(len(events), 2, replace=False)), itertools.count()
+    with execution.progress(lambda *_: next(seen) in moments and lose_a_worker(four)):
+        assert_matches_duckdb(query, sql, **tables)
+    assert len(four.nthreads()) < 4
