@@ -1,5 +1,6 @@
 """How one table's rows match another's, as far as their samples tell."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +19,7 @@ Weights = np.ndarray | float
 
 _TRUSTED_HITS = 10
 _HEAVY_IN_SAMPLE = 3
+_DENSE = 0.8
 _PRIOR_PAIRS = 2
 _TELLING_PAIRS = 100
 
@@ -99,6 +101,7 @@ class Link:
         average = aligned.fanout if aligned else self._prior
         if at_most_one:
             average = min(average * self.source.distinct / max(self.source.profile.rows, 1), 1)
+            average = max(average, self._density)
         if aligned is None:
             return average * mean(weights)
         message: Weights = 0.0
@@ -119,6 +122,16 @@ class Link:
         return mean(self.partners(1.0)) / max(self.source.profile.rows, 1e-9)
 
     @cached_property
+    def _density(self) -> float:
+        """A source that has nearly every integer in its range has those of a target within it."""
+        source = self.source
+        bounds = source.profile.facts[source.columns[0]].bounds
+        if bounds is None or len(source.columns) > 1 or self.target.sample is None:
+            return 0.0
+        filled = min(source.distinct / (bounds[1] - bounds[0] + 1), 1)
+        return filled * self.target.share_within(source) if filled > _DENSE else 0.0
+
+    @cached_property
     def _prior(self) -> float:
         """Partners a row, if, where their ranges overlap, one side has all of the other's keys."""
         ends = (self.source, self.target)
@@ -130,6 +143,9 @@ class Link:
             if (domain := end.profile.domain(end.columns)) is not None
         ]
         keys = max(*seen, min(owned, default=1), 1)
+        if len(owned) == 2 and not (self.source.sample or self.target.sample):
+            # Two results about one table's keys are seldom independent draws from them.
+            keys = math.sqrt(keys * max(*seen, 1))
         return self.source.profile.rows * shares[0] * shares[1] / keys
 
     @cached_property

@@ -124,6 +124,21 @@ class Sample:
             runs if read_share < 1 else None,
         ).where(kept)
 
+    @classmethod
+    def stacked(cls, parts: Sequence["Sample"]) -> "Sample":
+        """A sample of the union of some tables, whose samples have the same columns."""
+        share, random = min(part.share for part in parts), np.random.default_rng(0)
+        parts = [p.where(random.random(p.frame.height) < share / p.share) for p in parts]
+        runs = [
+            (np.zeros(part.frame.height, np.int64) if part.runs is None else part.runs) * len(parts)
+            + n
+            for n, part in enumerate(parts)
+        ]
+        frame = contiguous([part.frame for part in parts])
+        in_runs = any(part.runs is not None for part in parts)
+        everyone = np.ones(frame.height, np.bool_)
+        return cls(frame, share, None, everyone, np.concatenate(runs) if in_runs else None)
+
     def where(self, kept: np.ndarray) -> "Sample":
         if kept.all():
             return self
@@ -170,8 +185,10 @@ class Sample:
             return float((firsts & self.by_row).sum() + (firsts & ~self.by_row).sum() / self.share)
         if self.runs is not None:
             # Equal neighbours were drawn together, so only a change of key is an observation.
-            counted[:1] = False
-            counted[1:] &= (index.words[1:] != index.words[:-1]) & (self.runs[1:] == self.runs[:-1])
+            rows = np.flatnonzero(counted)  # A null between two equal keys is no change.
+            words, runs = index.words[rows], self.runs[rows]
+            counted[rows[:1]] = False
+            counted[rows[1:]] = (words[1:] != words[:-1]) & (runs[1:] == runs[:-1])
         seen = index.distinct - (valid is not None and len(keys.names) == 1)
         return max(scale_up(indexed.sums(counted).astype(np.int64), self.share), seen)
 

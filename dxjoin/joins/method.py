@@ -7,6 +7,7 @@ from dxjoin.cost.model import Model, Size, Work
 from dxjoin.plan.physical import HashJoin, Side
 
 Result = TypeVar("Result", covariant=True)
+Ordered = Literal["", "range", "as-of"]
 
 SORTED_VISITS = 3
 """To sort a row, or to search for one, costs about as much as this many look-ups by hash."""
@@ -22,7 +23,7 @@ class JoinFacts:
     pairs: float
     """Pairs of rows that match."""
     model: Model
-    ordered: Literal["", "range", "as-of"] = ""
+    ordered: Ordered = ""
     """Whether the build side is sorted as well as indexed."""
     keyed: bool = True
 

@@ -110,7 +110,7 @@ class Table:
         self._single = bool(nearest) or self._keys.index.unique
         """Whether a probing row has one candidate at most."""
         self._ranges, self._condition = None, spec.condition
-        if search and (spec.totals or self._repays_sorting()):
+        if search and not spec.probe.totals and (spec.totals or self._repays_sorting()):
             self._ranges, self._condition = RangeIndex(self.rows, self._keys, search), search.rest
 
     def probe(
@@ -213,9 +213,11 @@ class Table:
 
     def _matches(self, rows: Rows) -> np.ndarray:
         groups = self._keys.find(rows, self.spec.probe.keys)
-        if self._condition is None:
-            assert self._ranges is not None
-            return self._ranges.any(self._ranges.spans(rows, groups))
+        if self._condition is None or self.spec.totals:
+            search = self.spec.search
+            assert search is not None
+            ranges = self._ranges or RangeIndex(self.rows, self._keys, search)
+            return ranges.any(ranges.spans(rows, groups))
         matched = np.zeros(rows.height, np.bool_)
         for positions, entries in self._pairs(rows, groups, _MOST_PAIRS):
             numbers = self._keys.rows_of(entries)

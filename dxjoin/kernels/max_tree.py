@@ -14,6 +14,7 @@ from dxjoin.kernels.compiled import AHEAD, kernel, prefetch, reads, writes
 from dxjoin.kernels.memory import empty, filled
 
 _FAN, _BITS = 8, 3
+_LEADERS = 4
 _LOWEST = -(2**63)
 
 
@@ -26,9 +27,10 @@ class MaxTree:
         self._levels = np.cumsum([0, *sizes], dtype=np.int64)
         self._nodes = filled(int(self._levels[-1]), _LOWEST, np.int64)
         self._nodes[: len(words)] = words
-        self._reach = filled(sizes[0] // _FAN + 1, _LOWEST, np.int64)
-        """For each eight positions, the highest of the group's words before them."""
-        _fill(self._nodes, self._levels, edges, self._reach)
+        self._leaders = filled(2 * _LEADERS * (sizes[0] // _FAN + 1), _LOWEST, np.int64)
+        """For each eight positions, the highest few of the group's words before them, and where
+        they are. Mostly those are all that reach so far, and the tree is not needed."""
+        _fill(self._nodes, self._levels, edges, self._leaders, np.empty(2 * _LEADERS, np.int64))
 
     def pairs(
         self, starts: np.ndarray, stops: np.ndarray, floors: np.ndarray, limit: int, one: bool
@@ -39,23 +41,31 @@ class MaxTree:
         """
         span = 0
         while span < len(starts):
-            numbers, positions = empty(limit + _FAN, np.uint32), empty(limit + _FAN, np.uint32)
-            tree = self._nodes, self._levels, self._reach
+            numbers, positions = (empty(limit + _FAN + _LEADERS, np.uint32) for _ in range(2))
+            tree = self._nodes, self._levels, self._leaders
             span, count = _search(*tree, starts, stops, floors, span, one, numbers, positions)
             yield numbers[:count], positions[:count]
 
 
-@kernel(writes(int64), reads(int64), reads(uint32), writes(int64))
-def _fill(nodes: Any, levels: Any, edges: Any, reach: Any) -> None:
+@kernel(writes(int64), reads(int64), reads(uint32), writes(int64), writes(int64))
+def _fill(nodes: Any, levels: Any, edges: Any, leaders: Any, best: Any) -> None:
     for level in range(len(levels) - 2):
         for i in range(levels[level + 1] - levels[level]):
             parent = np.uint64(levels[level + 1] + (i >> _BITS))
             nodes[parent] = max(nodes[parent], nodes[np.uint64(levels[level] + i)])
     for group in range(len(edges) - 1):
-        highest = _LOWEST
+        for place in range(_LEADERS):
+            best[place] = _LOWEST
         for i in range(np.int64(edges[group]), np.int64(edges[group + 1])):
-            highest = max(highest, nodes[np.uint64(i)])
-            reach[np.uint64((i >> _BITS) + 1)] = highest
+            word, at = nodes[np.uint64(i)], i
+            for place in range(_LEADERS):
+                held, where = best[place], best[_LEADERS + place]
+                higher = word > held
+                best[place], word = (word, held) if higher else (held, word)
+                best[_LEADERS + place], at = (at, where) if higher else (where, at)
+            if i & (_FAN - 1) == _FAN - 1:
+                for place in range(2 * _LEADERS):
+                    leaders[np.uint64(2 * _LEADERS * ((i >> _BITS) + 1) + place)] = best[place]
 
 
 @kernel(
@@ -66,7 +76,7 @@ def _fill(nodes: Any, levels: Any, edges: Any, reach: Any) -> None:
 def _search(
     nodes: Any,
     levels: Any,
-    reach: Any,
+    leaders: Any,
     starts: Any,
     stops: Any,
     floors: Any,
@@ -76,12 +86,12 @@ def _search(
     positions: Any,
 ) -> Any:
     """Walk each span from its end. It returns the span to go on from, and the pairs made."""
-    count, room = 0, len(numbers) - _FAN
+    count, room = 0, len(numbers) - _FAN - _LEADERS
     for span in range(first, len(starts)):
         soon = np.int64(stops[np.uint64(min(span + AHEAD, len(starts) - 1))]) - 1
         prefetch(nodes, soon)
         prefetch(nodes, soon - _FAN)
-        prefetch(reach, soon >> _BITS)
+        prefetch(leaders, 2 * _LEADERS * (soon >> _BITS))
         start, stop = np.int64(starts[np.uint64(span)]), np.int64(stops[np.uint64(span)])
         floor, before = floors[np.uint64(span)], count
         while stop > start:
@@ -93,9 +103,14 @@ def _search(
                 at = (block << _BITS) + step
                 numbers[np.uint64(count)], positions[np.uint64(count)] = span, at
                 count += (nodes[np.uint64(at)] >= floor) & (at >= start) & (at < stop)
-            if block << _BITS <= start or reach[np.uint64(block)] < floor:
+            if block << _BITS <= start or (one and count > before):
                 break
-            if one and count > before:
+            best = 2 * _LEADERS * block
+            if leaders[np.uint64(best + _LEADERS - 1)] < floor:
+                for step in range(_LEADERS - 1):
+                    at = leaders[np.uint64(best + _LEADERS + step)]
+                    numbers[np.uint64(count)], positions[np.uint64(count)] = span, at
+                    count += (leaders[np.uint64(best + step)] >= floor) & (at >= start)
                 break
             # There is an earlier word that is high enough: climb until a node has one, and descend.
             level, node = 1, block - 1

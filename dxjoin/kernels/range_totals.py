@@ -27,14 +27,14 @@ class RangeTotals:
             self.partners = (spans.stops - spans.starts).astype(np.int64)
         else:
             self._by_floor = sorted_order(~spans.floors)
-            self.partners = self._whole_sums(np.ones(len(numbers)))
+            self.partners = self._whole_sums(np.ones(len(numbers), np.bool_))
 
     def of(self, call: AggregateCall) -> pl.Series:
         if not isinstance(call.arg, Column):
             return pl.Series(self.partners)
         values, counts = gather(self._rows.column(call.arg.id), self._numbers), self.partners
         if values.has_nulls():
-            counts = self._whole_sums(not_null(values).astype(np.float64))
+            counts = self._whole_sums(not_null(values))
         if call.function == "count":
             return pl.Series(counts)
         if values.dtype.is_float():
@@ -51,16 +51,19 @@ class RangeTotals:
         base = 2 ** (_EXACT_BITS - 1 - len(values).bit_length())
         low, high = (int(end or 0) for end in (values.min(), values.max()))  # type: ignore[arg-type]
         if max(-low, high) <= base:
-            return pl.Series(self._whole_sums(values.cast(pl.Float64).to_numpy())).cast(pl.Int128)
+            return pl.Series(self._whole_sums(values.cast(pl.Int64).to_numpy()))
         values, step = values.cast(pl.Int128), pl.Series([base], dtype=pl.Int128)
-        return self._exact_sums(values // step) * step + self._exact_sums(values % step)
+        upper, lower = (
+            self._exact_sums(x).cast(pl.Int128) for x in (values // step, values % step)
+        )
+        return upper * step + lower
 
     def _whole_sums(self, values: np.ndarray) -> np.ndarray:
         spans = self._spans
         if spans.floors is not None:
-            return self._sums(values).astype(np.int64)
+            return self._sums(values.astype(np.float64)).astype(np.int64)
         running = np.zeros(len(values) + 1, np.int64)
-        np.cumsum(values.astype(np.int64), out=running[1:])
+        np.cumsum(values, out=running[1:])
         return take(running, spans.stops) - take(running, spans.starts)
 
     def _sums(self, values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A range join's index: each key's rows sorted by one column, so that bounds on it give a span."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,7 +74,15 @@ class RangeIndex:
             self._ruler = Ruler(second.own, values, [second.other])
             heights = take(self._ruler.words, self.order)
             self.heights = ~heights if second.upper else heights
-            self._tree = MaxTree(self.heights, self._side.sorted.edges)
+        self._built: MaxTree | None = None
+        self._building = threading.Lock()
+
+    @property
+    def _tree(self) -> MaxTree:
+        """Counts and sums do without it."""
+        with self._building:
+            self._built = self._built or MaxTree(self.heights, self._side.sorted.edges)
+            return self._built
 
     @cached_property
     def by_height(self) -> np.ndarray:

@@ -44,7 +44,7 @@ class Explainer:
             return plan
         return Plan(
             "reduce",
-            "by the " + (", ".join(dropped) or f"keys of {', '.join(sources)}"),
+            "by the " + ", ".join(dropped or sources),
             round(kept),
             None if plan.rows is None else plan.rows - sum(dropped.values()),
             (plan,),
@@ -58,7 +58,9 @@ class Explainer:
             for transfer in node.transfers:
                 target = transfer.target.id
                 sources = self._planned.setdefault(target, (node.kept[target], []))[1]
-                sources.append(transfer.source.label)
+                sources.append(
+                    f"{'bounds' if transfer.reach else 'keys'} of {transfer.source.label}"
+                )
             plan = self.plan(ran.root)
             if ran is node:
                 return plan

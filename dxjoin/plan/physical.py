@@ -5,7 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from dxjoin.expr.tree import AggregateCall, Column, Expr
+import numpy as np
+
+from dxjoin.expr.tree import AggregateCall, Column, Expr, columns_of, ids_of
+from dxjoin.kernels.covers import intervals
+from dxjoin.kernels.keys import KeyColumns
+from dxjoin.kernels.ranges import without_nulls
+from dxjoin.kernels.rows import Rows
 from dxjoin.plan import logical
 from dxjoin.plan.logical import Key, KeyClass, Nearest, SortKey
 
@@ -70,6 +76,28 @@ class HashJoin(_Node):
 
 
 @dataclass(frozen=True)
+class Reach:
+    """A target's `column` must be within `slack` of some source row's `low` to `high`."""
+
+    column: Column
+    low: Column | None
+    high: Column | None
+    slack: int = 0
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ids_of(columns_of(self.low, self.high))
+
+    def of(self, source: Rows) -> np.ndarray:
+        """The intervals that these rows reach."""
+        ends = (self.low, self.high)
+        if (present := without_nulls(source, columns_of(*ends))) is not None:
+            source = source.where(present)
+        lows, highs = (end and KeyColumns.grouping((end.id,)).encode(source) for end in ends)
+        return intervals(source.height, lows and lows.values, highs and highs.values, self.slack)
+
+
+@dataclass(frozen=True)
 class Transfer:
     """Drop the target's rows whose keys the source lacks. Each key's left is the source's."""
 
@@ -78,6 +106,13 @@ class Transfer:
     keys: tuple[Key, ...]
     rows: float
     """The source's estimated rows by then."""
+    reach: Reach | None = None
+    """With this there are no keys, and the rows to drop are those outside it."""
+
+    @property
+    def route(self) -> tuple[int, int, bool]:
+        """The same for filters that only differ in when they are made."""
+        return self.source.id, self.target.id, self.reach is None
 
 
 @dataclass(frozen=True)

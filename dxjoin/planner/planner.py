@@ -7,7 +7,7 @@ from typing import Protocol
 from dxjoin.cost.model import Model
 from dxjoin.cost.profile import Profile, joined, stacked
 from dxjoin.errors import OptionError, suggest
-from dxjoin.expr.tree import Column, columns_of, conjuncts
+from dxjoin.expr.tree import Column, columns_of
 from dxjoin.options import Options
 from dxjoin.plan import logical, physical
 from dxjoin.plan.logical import KeyClass, SortKey
@@ -222,12 +222,17 @@ class Planner:
             match node:
                 case logical.Join() | logical.AsOfJoin():
                     self._keys += [(key.left, key.right) for key in node.keys]
-                    self.wanted.update(bounded_columns(conjuncts(node.condition)))
+                    self.wanted.update(bounded_columns(node))
                 case logical.JoinGraph():
                     self._keys += [cls.columns for cls in node.classes]
-                    self.wanted.update(bounded_columns(node.predicates))
+                    self.wanted.update(bounded_columns(node))
                 case logical.Aggregate() | logical.Window():
                     self.wanted.update(node.keys)
+                case logical.Union() | logical.Shared():
+                    self.wanted.update(*self._keys)
+                    for below in node.inputs if isinstance(node, logical.Union) else (node.plan,):
+                        pairs = zip(node.columns, below.columns, strict=True)
+                        self.wanted.update([own for column, own in pairs if column in self.wanted])
                 case logical.Filter():
                     self.wanted.update(columns_of(node.predicate))
                 case logical.Project():

@@ -1,10 +1,9 @@
 """From a logical join of any kind to the problem that the region planner solves."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from dxjoin.expr.inequalities import compares_columns
-from dxjoin.expr.tree import Column, Expr, columns_of, conjuncts
+from dxjoin.expr.tree import Column, columns_of, conjuncts
 from dxjoin.plan import logical, physical
 from dxjoin.plan.logical import AsOfJoin, Join, JoinGraph, KeyClass
 from dxjoin.plan.physical import Problem
@@ -29,8 +28,11 @@ def problem_of(node: Join | AsOfJoin | JoinGraph, inputs: tuple[physical.Node, .
     return replace(problem, mark=node.mark, totals=node.totals)
 
 
-def bounded_columns(predicates: Iterable[Expr]) -> tuple[Column, ...]:
-    """The columns in a join's inequalities. Its estimate depends on samples of them."""
+def bounded_columns(node: Join | AsOfJoin | JoinGraph) -> tuple[Column, ...]:
+    """The columns in a join's inequalities. Its estimate and its filters need samples of them."""
+    if isinstance(node, AsOfJoin):
+        return node.nearest.left, node.nearest.right
+    predicates = node.predicates if isinstance(node, JoinGraph) else conjuncts(node.condition)
     return columns_of(*filter(compares_columns, predicates))
 
 

@@ -12,7 +12,7 @@ from oracle import assert_same_rows, duck, rows
 
 import dxjoin as dx
 
-SPLITS = [{}, {"partition_rows": 16}, {"partition_rows": 20, "buckets": 2}]
+SPLITS = [{}, {"reduce": True}, {"partition_rows": 16}, {"partition_rows": 20, "buckets": 2}]
 TIMES = {
     "integer": (lambda n: n, 2),
     "crowded": (lambda n: n + 2**60 * (n == 7), 2),
