@@ -27,6 +27,8 @@ from generators.command import number
 
 USUAL = ("shuffle", "bloom", "auto")
 MBIT = (100, 1000, 10_000)
+_LIMIT, _QUICK_LIMIT = "8MB", "50kB"
+"""Each is too small to broadcast a table of its grid."""
 _PROBE_BYTES = 16 * 2**20
 
 
@@ -84,7 +86,7 @@ _NETWORK = Network()
 def flags(parser: ArgumentParser) -> None:
     grid.add_tables(parser, "core_kb", "rows", "coincide", "duplicate")
     grid.add_choices(parser, "--methods", USUAL, "broadcast, or ")
-    grid.add_broadcast_limit(parser, "8MB")
+    grid.add_broadcast_limit(parser, _LIMIT)
     add = parser.add_mutually_exclusive_group().add_argument
     add("--mbit", type=number, nargs="+", metavar="N", help="bandwidths; default: 100 1000 10000")
     add("--no-shaping", action="store_true", help="use worker processes on loopback")
@@ -95,6 +97,8 @@ def cases(given: Namespace) -> list[Case]:
         raise OptionError("--rows and --core-kb both set the tables' size. Give one of them.")
     checks.require(given.cluster or given.workers > 1, "--workers", given.workers, "2 or more")
     given.mbit = _bandwidths(given)
+    if given.quick and not (given.rows or given.core_kb) and given.broadcast_limit == _LIMIT:
+        given.broadcast_limit = _QUICK_LIMIT
     size = {"core_kb": []} if given.core_kb else {"rows": [8000 if given.quick else 1_500_000]}
     coincides = [5, 100] if given.quick else [10, 30, 60, 100]
     defaults: dict[str, Any] = {"coincide": coincides, "duplicate": [1], "key_type": ["integer"]}

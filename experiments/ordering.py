@@ -61,9 +61,11 @@ def cases(given: Namespace) -> list[Case]:
     ]
     found = [case("shapes", each) for each in graphs] + [case("written", graphs[0])]
     if given.sweeps or not (grid.is_custom(given) or given.shapes or given.quick):
-        # A tenth of the study's core size keeps its estimates' errors and its sizes' proportions.
+        # Ten equal tables get a tenth of the study's core, which keeps the sizes' proportions.
+        cores = (10, 0.5, 2) if given.quick else (1000, 100, 1000)
         chains = [
-            {"shape": "chain"} | each | {"core_kb": 100} for each, _, _ in published.EXPERIMENT_2
+            {"shape": "chain"} | each | {"core_kb": core}
+            for (each, _, _), core in zip(published.EXPERIMENT_2, cores, strict=True)
         ]
         found = [case("study", each) for each in chains] + found
     return [each for each in found if each.variants and each.sweep in (given.sweeps or SWEEPS)]

@@ -4,7 +4,7 @@ from reports import trees, words
 from reports.cells import Cell
 from reports.comparisons import FASTER, SAME, Comparison
 
-_ACTIVITY = {"starting": "starting tasks", "other": "grouping and sorting"}
+_ACTIVITY = {"starting": "starting tasks", "other": "other work, such as grouping"}
 _COUNTS = {
     "exchanging": [("bytes_sent", "sent between workers"), ("bytes_shuffled", "put in buckets")],
     "joining": [("intermediate_rows", "intermediate rows"), ("peak_held_bytes", "held at once")],

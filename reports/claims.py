@@ -19,7 +19,7 @@ INTRODUCTION = (
     "are settled its way and the rest are ties. Each ranking is tried on the cases in which the "
     "study's own times showed it."
 )
-_NOT_RUN = "These runs do not include the study's cases."
+NOT_RUN = "These runs do not include the study's cases."
 _SIZE_TOLERANCE = 0.05
 _TRENDS = {
     "coincide": "A join is faster the more of its rows coincide, as there is less padding to read",
@@ -61,15 +61,15 @@ def of_orders(results: Results) -> list[Finding]:
 
 def tested(found: Sequence[Finding]) -> list[Finding]:
     """The claims, with those whose cases did not run gathered into one."""
-    missing = [claim.headline for claim in found if claim.detail == _NOT_RUN]
-    rest = Finding(words.plural(len(missing), "other claim"), _NOT_RUN, missing, OPEN)
-    return [claim for claim in found if claim.detail != _NOT_RUN] + [rest] * bool(missing)
+    missing = [claim.headline for claim in found if claim.detail == NOT_RUN]
+    rest = Finding(words.plural(len(missing), "other claim"), NOT_RUN, missing, OPEN)
+    return [claim for claim in found if claim.detail != NOT_RUN] + [rest] * bool(missing)
 
 
 def judged(claim: str, found: Sequence[Comparison], points: Sequence[str] = ()) -> Finding:
     """The claim that in each comparison the first cell is the faster."""
     if not found:
-        return Finding(claim, _NOT_RUN, verdict=OPEN)
+        return Finding(claim, NOT_RUN, verdict=OPEN)
     held = [each for each in found if each.winner is each.first]
     against = [each for each in found if each.winner is each.second]
     undecided = [each for each in found if each.verdict == OPEN]
@@ -101,7 +101,7 @@ def _level(named: Results) -> Finding:
     claim = "Greedy and Naive take the same time on five tables"
     case = named.where(**EXPERIMENT_2[0][0], key_type="string", skew=0)
     if not (found := comparisons.across(case, "greedy", "naive")):
-        return Finding(claim, _NOT_RUN, verdict=OPEN)
+        return Finding(claim, NOT_RUN, verdict=OPEN)
     verdict = {SAME: REPRODUCED, OPEN: OPEN}.get(found[0].verdict, REVERSED)
     return Finding(claim, "", [findings.point(found[0])], verdict)
 
@@ -137,7 +137,7 @@ def _too_large(results: Results) -> Finding:
     parameters = next(each for each, _, times in EXPERIMENT_1 if times["broadcast"] is None)
     cell = results.one(**parameters, key_type="string", skew=0, variant="broadcast")
     if not cell or cell.status not in (OK, TOO_LARGE):
-        return Finding(claim, _NOT_RUN, verdict=OPEN)
+        return Finding(claim, NOT_RUN, verdict=OPEN)
     limit = words.amount("bytes", cell.settings.get("broadcast_limit"))
     if cell.status == OK:
         took = words.amount("seconds", cell.median())
@@ -152,7 +152,7 @@ def _disk(named: Results) -> Finding:
     claim = "DP fills the disk on ten equal tables"
     cell = named.one(**EXPERIMENT_2[1][0], key_type="string", skew=0, variant="dp")
     if not cell or not (seconds := cell.median()):
-        return Finding(claim, f"The run {cell.status}." if cell else _NOT_RUN, verdict=OPEN)
+        return Finding(claim, f"The run {cell.status}." if cell else NOT_RUN, verdict=OPEN)
     held, spilled = (
         words.amount("bytes", cell.median(metric))
         for metric in ("peak_held_bytes", "bytes_spilled")
@@ -169,7 +169,7 @@ def _disk(named: Results) -> Finding:
 def _sizes(claim: str, results: Results, figures: Published) -> Finding:
     errors = study.size_errors(results, study.published(results, figures))
     if not errors:
-        return Finding(claim, _NOT_RUN, verdict=OPEN)
+        return Finding(claim, NOT_RUN, verdict=OPEN)
     return Finding(
         claim,
         f"Output sizes are within {max(errors):.1%} of the study's, as tab-separated text, in "

@@ -12,6 +12,8 @@ from reports.page import Finding
 from reports.questions import DD_MERGE
 from reports.records import FAILED, OK, WRONG
 
+_BUSY = "Other programs were busy."
+
 
 def times(ratio: Ratio) -> str:
     """Such as "1.52x (1.31-1.76)"."""
@@ -37,7 +39,7 @@ def sentence(comparison: Comparison, why: bool = True) -> str:
         SAME: f"{fast} and {slow} are {SAME}, at {' and '.join(medians)}. The ratio is {lead}.",
         OPEN: f"{fast} against {slow} is {OPEN} after {rounds}. The ratio is {lead}.",
     }[comparison.verdict]
-    busy = "Other programs were busy." * comparison.disturbed
+    busy = _BUSY * comparison.disturbed
     return " ".join(filter(None, [text, cause(comparison) if why else "", busy]))
 
 
@@ -109,11 +111,10 @@ def outcome(contest: Contest) -> str:
         return f"{name} is fastest. It{sentence(contest.against[0]).removeprefix(name)}"
     closest = next(each for each in contest.against if each.verdict == contest.verdict)
     behind = [each for each in contest.against if each.winner is contest.leader]
-    text = sentence(closest)
-    for each in contest.against:
-        if each is not closest and each not in behind:
-            text += f" {sentence(each, why=False)}"
-    return f"{text} {sentence(behind[0])}" if behind else text
+    others = [each for each in contest.against if each is not closest and each not in behind]
+    parts = [sentence(closest), *(sentence(each, why=False) for each in others)]
+    parts += map(sentence, behind[:1])
+    return " ".join([*(part.removesuffix(f" {_BUSY}") for part in parts[:-1]), parts[-1]])
 
 
 def winners(results: Results, subject: str) -> Finding | None:
@@ -155,7 +156,7 @@ def regret(results: Results, automatic: str, others: Results) -> Finding | None:
     points = [point(each) for each in found if each.winner]
     for verdict in (SAME, OPEN):
         if cases := [_brief(each) for each in found if each.verdict == verdict]:
-            points.append(f"{words.capital(verdict)}: {'; '.join(cases)}.")
+            points.append(f"{words.capital(verdict)}: {words.capital('; '.join(cases))}.")
     return Finding(headline, detail, points)
 
 

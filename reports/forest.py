@@ -30,7 +30,8 @@ def figure(name: str, panels: Mapping[str, Sequence[Comparison]]) -> Figure | No
     every.sort(key=lambda each: each.first.records[-1].position[:1])
     cases = list(dict.fromkeys(map(_case, every)))
     columns = min(3, len(panels))
-    drawing, axes = plots.grid(len(panels), 1 + 0.27 * len(cases), columns, wide=True)
+    row_height = 0.1 + 0.17 * max(case.count("\n") + 1 for case in cases)
+    drawing, axes = plots.grid(len(panels), 1.2 + row_height * len(cases), columns, wide=True)
     for axis, found in zip(axes, panels.values(), strict=True):
         ends = [1 / MARGIN, MARGIN]
         for each in found:
@@ -58,7 +59,7 @@ def figure(name: str, panels: Mapping[str, Sequence[Comparison]]) -> Figure | No
 
 
 def _case(comparison: Comparison) -> str:
-    return words.title(comparison.first.parameters)
+    return plots.wrapped(words.title(comparison.first.parameters), 46)
 
 
 def _ticks(low: float, high: float) -> list[float]:

@@ -17,6 +17,7 @@ _INTRODUCTION = (
     "joins of a chain. It left three questions open. This page repeats it with dxjoin on Dask, and "
     "answers them. Every sentence is computed from the recorded runs."
 )
+_NOT_RUN = "not run"
 _NONE = Results(())
 
 
@@ -151,17 +152,16 @@ def _estimates_claim(results: Results) -> Finding:
 
 
 def _tally(judged: Sequence[Finding]) -> Finding:
+    def label(claim: Finding) -> str:
+        return _NOT_RUN if claim.detail == claims.NOT_RUN else claim.verdict
+
     groups = {
-        verdict: [claim.headline for claim in judged if claim.verdict == verdict]
-        for verdict in (claims.REPRODUCED, claims.REVERSED, OPEN)
+        name: [claim.headline for claim in judged if label(claim) == name]
+        for name in (claims.REPRODUCED, claims.REVERSED, OPEN, _NOT_RUN)
     }
-    tally = words.listed(f"{len(found)} {verdict}" for verdict, found in groups.items())
+    tally = words.listed(f"{len(found)} {name}" for name, found in groups.items() if found)
     return Finding(
         f"The study's {len(judged)} claims: {tally}",
         "The section on the study's claims gives the reasons.",
-        [
-            f"{words.capital(verdict)}: {claim}."
-            for verdict, found in groups.items()
-            for claim in found
-        ],
+        [f"{words.capital(name)}: {claim}." for name, found in groups.items() for claim in found],
     )

@@ -105,9 +105,9 @@ def traffic(results: Results, parameter: str) -> Figure | None:
     formulas = words.listed(f"{text} for {name}" for name, text in published.FORMULAS.items())
     caption = (
         f"Bytes sent between workers. The study's formulas are {formulas}, where R is the larger "
-        "table, S the smaller, T the result and n the number of workers. They charge for moving "
-        "the inputs and the result through Hadoop's file system, and give the filter no credit "
-        "for the rows that it drops. dxjoin sends only the rows that change worker."
+        "table, S the smaller, T the result and n the number of workers. They give the filter no "
+        "credit for the rows that it drops. dxjoin sends only the rows that change worker, and "
+        "writes the result where it is made."
     )
     caption += f" {findings.constants(results)}"
     return plots.lines(f"{parameter}-bytes-sent", panels, caption, len(sources) or 1, True)
@@ -137,6 +137,7 @@ def workers_finding(results: Results) -> Finding | None:
         f"{words.times(growth[most])}",
         f"At {words.title(methods.parameters)}. A broadcast sends the smaller table to every other "
         "worker, and a Bloom filter too goes to each. A shuffled row is sent once, and stays "
-        "where it is one time in n, so a shuffle's traffic can at most double.",
+        "where it is one time in n, so from two workers up a shuffle's traffic can only about "
+        "double.",
         points,
     )

@@ -19,8 +19,7 @@ _BEFORE, _MODELLED = ("planning", "reading"), ("starting", "filtering", "exchang
 _CAPTION = (
     "Median time, split by phase. Planning includes sampling. Starting is opening the tables and "
     "waiting for tasks to start. Filtering is making and applying Bloom filters. Exchanging is "
-    "putting rows in buckets and sending them. A column is decoded where it is first needed, so "
-    "some reading counts as exchanging or writing."
+    "putting rows in buckets and sending them. Other is mostly grouping and sorting."
 )
 _PREDICTED = (
     " The black line under a bar is what the cost model predicted for the part from starting to "
@@ -34,7 +33,7 @@ def figure(name: str, results: Results, columns: int = 3) -> Figure | None:
     if not (cases := split.cases()):
         return None
     drawing, axes = plots.grid(len(cases), 0.95 + 0.34 * max(map(len, cases)), columns, wide=True)
-    used = [phase for phase in _COLOURS if any(cell.phases.get(phase) for cell in split)]
+    used = _used(split)
     for case, axis in zip(cases, axes, strict=True):
         _draw(axis, case, used)
     plots.name_panels(axes, (words.title(case.cells[0].parameters) for case in cases))
@@ -46,8 +45,7 @@ def _draw(axis: Axes, case: Results, phases: list[str]) -> None:
     rows, ends = range(len(case)), [0.0] * len(case)
     for phase in phases:
         parts = [cell.phases.get(phase, 0) for cell in case]
-        label = "grouping" if phase == "other" else phase
-        axis.barh(rows, parts, 0.56, left=ends, color=_COLOURS[phase], label=label)
+        axis.barh(rows, parts, 0.56, left=ends, color=_COLOURS[phase], label=phase)
         ends = [end + part for end, part in zip(ends, parts, strict=True)]
     longest = max(ends)
     for row, cell in enumerate(case):
@@ -65,6 +63,10 @@ def _draw(axis: Axes, case: Results, phases: list[str]) -> None:
     axis.grid(axis="x")
 
 
+def _used(results: Results) -> list[str]:
+    return [phase for phase in _COLOURS if any(cell.phases.get(phase) for cell in results)]
+
+
 def _spent(cell: Cell, phases: Sequence[str]) -> float:
     return sum(cell.phases.get(phase, 0) for phase in phases)
 
@@ -75,7 +77,7 @@ def _priced(results: Results) -> Results:
 
 def table(results: Results) -> Table | None:
     split = results.where(lambda cell: cell.phases)
-    used = [phase for phase in _COLOURS if any(cell.phases.get(phase) for cell in split)]
+    used = _used(split)
     metrics = ("seconds", "predicted_seconds", "bytes_sent", "predicted_bytes_sent")
     rows: list[list[str | Entry]] = [
         [
@@ -102,7 +104,7 @@ def prediction(results: Results, choice: str) -> Finding | None:
         cheapest = priced.beside(contest.leader).ranked("predicted_seconds")[0]
         if cheapest.variant not in contest.front:
             misses.append(
-                f"{words.title(cheapest.parameters)}: it prefers {_both(cheapest)} to "
+                f"{words.title(cheapest.parameters)}: It prefers {_both(cheapest)} to "
                 f"{_both(contest.leader)}."
             )
     shares = sorted((c.median("predicted_seconds") or 0) / _spent(c, _MODELLED) for c in priced)

@@ -1,5 +1,6 @@
 """Experiment II's space of plans: every tree of a chain, and where each scheduler lands."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,7 +8,9 @@ import numpy as np
 from matplotlib import ticker
 
 from reports import chains, comparisons, findings, plots, questions, words
+from reports.causes import cause
 from reports.cells import Cell, Results
+from reports.comparisons import CONFIDENCE, FASTER, OPEN, SAME
 from reports.page import Figure, Finding
 
 _ROWS = "intermediate_rows"
@@ -50,7 +53,7 @@ def finding(results: Results) -> Finding | None:
         "These are true counts for every tree in which only neighbours are joined. A scheduler "
         "aims at the least estimated time, which need not be the tree with the fewest rows.",
         [
-            f"{space.title}: its {len(space.rows):,} trees make from {words.count(space.rows[0])} "
+            f"{space.title}: Its {len(space.rows):,} trees make from {words.count(space.rows[0])} "
             f"to {words.count(space.rows[-1])} rows. "
             + "".join(f"{space.place(name)}. " for name in space.landings).strip()
             for space in found
@@ -133,10 +136,16 @@ def timed_finding(case: Results) -> Finding | None:
     if not (contest := comparisons.contest(trees)):
         return None
     worst, taken = contest.against[-1], takers(case)
-    lead = f"the fastest is {words.times(worst.ratio.value)} as fast as the slowest"
+    # These two are the extremes of all the pairs, and the verdict must allow for that.
+    verdict = worst.ratio.verdict(1 - (1 - CONFIDENCE) / math.comb(len(trees), 2))
+    lead = {
+        FASTER: f"the fastest is {words.times(worst.ratio.value)} as fast as the slowest",
+        SAME: f"all are {SAME}",
+        OPEN: f"which is fastest is {OPEN}",
+    }[verdict]
     points = []
     for tree, names in taken.items():
-        text = f"{words.listed(names)}: chose {tree}"
+        text = f"{words.listed(names)}: Chose {tree}"
         versus = next((each for each in contest.against if each.second.variant == tree), None)
         if versus:
             text += f", which takes {findings.times(versus.ratio)} the fastest tree's time"
@@ -144,13 +153,13 @@ def timed_finding(case: Results) -> Finding | None:
         elif tree == contest.leader.variant:
             text += ", the fastest tree"
         points.append(f"{text}.")
-    unclear = f"the fastest against the slowest is {worst.verdict}"
     return Finding(
-        f"Of all {len(trees)} trees of {words.title(case.cells[0].parameters)}, "
-        f"{lead if worst.winner else unclear}",
-        f"{findings.sentence(worst)} The two were picked after the runs, which flatters the gap.",
+        f"Of the {len(trees)} trees of {words.title(case.cells[0].parameters)}, {lead}",
+        f"The widest gap is {findings.times(worst.ratio)}, from {worst.first.variant} to "
+        f"{worst.second.variant}. Noise alone widens the widest of many gaps, so the verdict asks "
+        f"more of it. {cause(worst) if verdict == FASTER else ''}".strip(),
         points,
-        worst.verdict,
+        verdict,
     )
 
 

@@ -29,6 +29,9 @@ STYLE = {
     "xtick.color": "#4a5260",
     "ytick.color": "#4a5260",
     "legend.frameon": False,
+    "legend.columnspacing": 1.4,
+    "legend.handlelength": 1.4,
+    "legend.handletextpad": 0.5,
     "figure.constrained_layout.wspace": 0.06,
     "figure.constrained_layout.hspace": 0.07,
     "figure.constrained_layout.h_pad": 0.08,
@@ -162,23 +165,28 @@ def _spans_decades(values: Sequence[float], ratio: float) -> bool:
 
 
 def title(axis: Axes, text: str, margin: float = 6) -> None:
-    """Breaks lines to fit the panel, less a margin in characters, and at commas if it can."""
+    """Breaks lines to fit the panel, less a margin in characters."""
     columns = axis.get_gridspec().ncols  # type: ignore[union-attr]
     width = max(14, int(axis.figure.bbox.width / axis.figure.dpi * 11.4 / columns - margin - 4))
+    axis.set_title(wrapped(text, width), loc="left")
+
+
+def wrapped(text: str, width: int) -> str:
+    """Breaks lines at commas where it can."""
     lines = [""]
     for phrase in text.replace(", ", ",\n").splitlines():
         for part in textwrap.wrap(phrase, width, break_long_words=False):
             if lines[-1] and len(lines[-1]) + len(part) >= width:
                 lines.append("")
             lines[-1] = f"{lines[-1]} {part}".strip()
-    axis.set_title("\n".join(lines), loc="left")
+    return "\n".join(lines)
 
 
 def name_panels(axes: Sequence[Axes], titles: Iterable[str]) -> None:
     """Titles panels whose rows are labelled. Labels that they all share are written once a row."""
     labels = [[each.get_text() for each in axis.get_yticklabels()] for axis in axes]
     shared = all(each == labels[0] for each in labels)
-    longest = max(len(text) for each in labels for text in each)
+    longest = max(len(line) for each in labels for text in each for line in text.split("\n"))
     for axis, text in zip(axes, titles, strict=True):
         place = axis.get_subplotspec()
         assert place is not None

@@ -37,7 +37,7 @@ def by_variant(results: Results, metric: str = "seconds", folded: bool = False) 
             + [entry(cell, metric, bool(cell and cell.median(metric) == least)) for cell in cells]
         )
     headers = [*map(words.name, names), *results.variants]
-    caption = f"{words.capital(words.name(metric))}: medians, the least marked, above their ranges"
+    caption = f"{words.capital(words.name(metric))} (median, and range of the runs)"
     return Table(caption, headers, rows, len(names), folded)
 
 

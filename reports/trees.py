@@ -13,8 +13,8 @@ SURPRISE = 2
 LEGEND = (
     "Each join shows its method, with its estimated and real rows. An estimate that is off by more "
     f'than a factor of {SURPRISE} is in red. "Kept" is the rows that were left after Bloom '
-    "filters. Variants joined by = ran the same plan. Point at a join to see why its method was "
-    "chosen."
+    "filters. Variants that ran the same plan share a drawing. Point at a join to see why its "
+    "method was chosen."
 )
 
 
@@ -54,7 +54,10 @@ def drawn(case: Results, caption: str, folded: bool = False) -> Trees | None:
             same.setdefault(key, (root, []))[1].append(cell)
     trees = [
         Tree(
-            " = ".join(c.variant for c in cells), "; ".join(map(_note, cells)), root, *_extent(root)
+            words.listed(c.variant for c in cells),
+            "; ".join(map(_note, cells)),
+            root,
+            *_extent(root),
         )
         for root, cells in same.values()
     ]

@@ -13,7 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 import generators
-from dxjoin.errors import DxjoinError, TooLargeError
+from dxjoin.errors import DxjoinError, InputError, TooLargeError
 from experiments.design import Case, Trial, Variant
 from experiments.harness import environment, folder, memory, own_code, stock
 from experiments.harness.contention import Contention
@@ -117,7 +117,10 @@ class Sweep:
             opening = max(0, measured["seconds"] - sum(phases.values()))
             measured["phases"] = phases | {"starting": phases.get("starting", 0) + opening}
         if "checksum" not in own and "status" not in own:
-            found = generators.inspect(trial.output)
+            try:
+                found = generators.inspect(trial.output)
+            except InputError as error:
+                return measured | {"status": WRONG, "error": str(error)}
             measured |= {
                 "output_rows": found.rows,
                 "checksum": f"{found.checksum:016x}",

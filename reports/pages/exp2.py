@@ -117,7 +117,7 @@ def _sweep(name: str, ours: Results) -> Section:
             for n, part in enumerate(ours.split(lambda cell: ours.beside(cell).variants))
         ),
         _published(name, theirs),
-        replace(table, caption="Median time of each scheduler, above the range of its runs")
+        replace(table, caption="Time of each scheduler (median, and range of the runs)")
         if table
         else None,
         _by_method(name, ours),

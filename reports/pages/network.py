@@ -64,7 +64,9 @@ def build(results: Results) -> Page:
         Section(
             "Traffic",
             [
-                plots.over_cases("bytes-sent", links[0], "bytes_sent", f"At {_link(links[0])}."),
+                plots.over_cases(
+                    "bytes-sent", links[0], "bytes_sent", f"Bytes sent, on {_link(links[0])}."
+                ),
                 tables.by_variant(results, "bytes_sent", folded=True),
             ],
         ),
@@ -102,6 +104,7 @@ def _judged(results: Results) -> list[tuple[Contest, str]]:
         (contest, chosen[0])
         for contest in comparisons.contests(questions.forced(results))
         if (chosen := method_map.choice(results.beside(contest.leader).one(variant="auto")))
+        and chosen[0] in results.variants
     ]
 
 
@@ -139,7 +142,7 @@ def _picks(results: Results) -> Finding | None:
     if not settled:
         return None
     misses = [
-        f"{words.title(contest.leader.parameters)}: it picked {pick}. {findings.outcome(contest)}"
+        f"{words.title(contest.leader.parameters)}: It picked {pick}. {findings.outcome(contest)}"
         for contest, pick in settled
         if pick not in contest.front
     ]

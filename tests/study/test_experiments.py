@@ -1,14 +1,20 @@
 """The experiments' grids, and each experiment from its command line to its report."""
 
 import os
+import re
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from dxjoin.errors import ClusterError, OptionError
+from experiments import __main__ as whole
 from experiments import aggregation, command, exp1, exp2, namespaces, network, ordering
-from reports import chains, plan_space, records
+from reports import chains, method_map, plan_space, records
 from reports.cells import Results
+
+FORMAT_1 = Path(__file__).parent / "fixtures" / "records-format-1.jsonl"
 
 
 def grid(module, *flags):
@@ -148,9 +154,49 @@ def test_a_chain_of_ten_has_4862_trees():
     assert rows.min() == 2 * (32 + 8 + 4 + 4)
 
 
+def test_the_whole_study_shares_its_budget_and_writes_an_index(tmp_path, monkeypatch, capsys):
+    budgets = {}
+
+    def pretend(experiment, flags):
+        given = command.parse(experiment, flags)
+        budgets[given.out.name] = given.budget
+        if experiment is exp1.EXPERIMENT:
+            given.out.mkdir()
+            shutil.copy(FORMAT_1, given.out / "records.jsonl")
+        return 0
+
+    monkeypatch.setattr(whole, "_run", pretend)
+    flags = ["--out", str(tmp_path), "--budget", "1200", "--parts", "exp1", "exp2"]
+    with pytest.raises(OptionError, match="Cannot import"):
+        whole.main([*flags, "--scheduler", "no_such_module:f"])
+    assert not budgets
+    assert whole.main(flags) == 0
+    # The second part inherits what the first left unspent.
+    assert budgets == pytest.approx({"exp1": 700, "exp2": 1200}, rel=0.05)
+    html = (tmp_path / "index.html").read_text()
+    assert re.findall(r'href="([^#"]*\.html)"', html) == ["exp1/report.html"]
+    assert "Run python -m experiments.network to answer it." in capsys.readouterr().out
+
+
 def test_aggregation(tmp_path):
     results = run(aggregation, tmp_path, "--workers 0 --rows 2000 --groups 7 2000 --skew 1")
     assert sorted(cell.values("output_rows") for cell in results) == [[7]] * 3 + [[2000]] * 3
+
+
+def test_the_map_and_the_studys_formulas(tmp_path):
+    results = run(exp1, tmp_path, "--workers 0 --ratios 1 4 --rows 400 --coincide 50")
+    assert [cell.median("output_rows") for cell in results] == [200] * 8
+    sent = method_map.with_formulas(results.where(ratio=4))
+    larger, smaller, result = 400 * 20, 100 * 20, 200 * 32
+    assert {cell.variant: cell.median("formula_bytes") for cell in sent} == {
+        "shuffle": 2 * larger + 2 * smaller,
+        "broadcast": larger + smaller + result,
+        "bloom": larger + 2 * smaller + result,
+    }
+    assert (tmp_path / "exp1-map.png").is_file()
+    for record in results.records:
+        assert sum(record.phases.values()) == pytest.approx(record.seconds)
+        assert record.predicted_seconds > 0
 
 
 def test_ordering(tmp_path):

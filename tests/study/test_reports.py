@@ -96,7 +96,7 @@ def test_a_tree_shows_joins_and_tables_alone():
     plan = node("project", node("join", inner, c, method="shuffle"))
     runs = [Record("toy", "sweep", {}, name, seconds=1, plan=plan) for name in "xy"]
     (tree,) = trees.drawn(Results.of(runs), "").trees
-    assert (tree.title, tree.leaves, tree.levels) == ("x = y", 3, 3)
+    assert (tree.title, tree.leaves, tree.levels) == ("x and y", 3, 3)
     below = [(n.title, n.x, n.real, n.surprising) for n in tree.root.children]
     assert below == [("bloom", 0.5, "2.5 k", True), ("c", 2, "10", False)]
 
