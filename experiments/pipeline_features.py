@@ -47,7 +47,7 @@ class Inputs:
             "sales": self.made("sales.parquet", lambda path: self._sales.write_parquet(path)),
             "shops": self.made("shops.parquet", lambda path: self._shops.write_parquet(path)),
         }
-        self.duck = duckdb.connect()
+        self.duck: Any = duckdb.connect()
         for name, path in self.tables.items():
             self.duck.read_parquet(path).create_view(name)
 

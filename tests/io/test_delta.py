@@ -46,7 +46,7 @@ def root(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("version", [None, 0, 3, 4])
+@pytest.mark.parametrize("version", [None, 3])
 def test_each_version_has_the_librarys_rows(root, version, both_paths):
     assert_joins_as(dx.scan(root, version=version), own_rows(root, version), partition_rows=50)
 

@@ -117,7 +117,10 @@ def test_files_that_were_added_without_field_ids(tmp_path):
     table.add_files([str(tmp_path / "plain.parquet")])
     with table.update_schema() as update:
         update.rename_column("text", "words").rename_column("record.a", "b")
-    assert_joins_as(dx.scan(table), table.scan().to_arrow())
+    expected = table.scan().to_arrow()
+    assert_joins_as(dx.scan(table), expected)
+    table.overwrite(expected)  # pyiceberg compacts by rewriting.
+    assert_joins_as(dx.scan(table), expected)
 
 
 def test_a_folder_with_rival_metadata_files_is_refused(tmp_path):

@@ -148,3 +148,14 @@ def test_parameters_stay_values():
     )
     assert rows(query) == [(3,)]
     assert rows(dx.sql("select t from t where n = ?", t=table, parameters=[2])) == [("other",)]
+
+
+def test_ordered_categories_keep_their_order_through_each_call():
+    sizes = pl.Enum(["low", "mid", "high"])
+    table = dx.scan(pl.DataFrame({"size": ["mid", "high", "low"]}, {"size": sizes}))
+    query = table.map_batches(lambda batch: batch, table.schema).persist().sort("size")
+    assert query.to_polars().schema == {"size": sizes}
+    assert query.to_polars()["size"].to_list() == ["low", "mid", "high"]
+    assert pa.table(query).schema == query.schema == query.to_arrow().schema
+    with pytest.raises(dx.EvaluationError, match="not among"):
+        table.map_batches(lambda _: {"size": ["huge"]}, table.schema).count()

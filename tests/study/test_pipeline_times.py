@@ -3,10 +3,11 @@ import json
 import pytest
 
 from experiments import pipeline
-from experiments.pipeline_features import FEATURES
+
+FEATURES = ["append", "persist", "stream-out", "diagnose"]
 
 
-def test_each_feature_gives_duckdbs_answer(tmp_path, monkeypatch):
+def test_the_command_records_times_and_that_the_answers_agree(tmp_path, monkeypatch):
     pytest.importorskip("deltalake")
     pytest.importorskip("pyiceberg")
     monkeypatch.setattr(pipeline, "_MOST_REPEATS", 1)

@@ -66,8 +66,8 @@ def _matched(fields: Sequence[pa.Field], known: Sequence[Identity]) -> list[Iden
     # Spark ignores case, so one column may be spelled in two ways in two files.
     folded = {name.lower(): identity for name, identity in exact.items() if name not in spelled}
     return [
-        by_id.get(id)
-        if by_id and (id := _id(field))
+        by_id.get(own)
+        if by_id and (own := _id(field))
         else exact.get(field.name) or folded.get(field.name.lower())
         for field in fields
     ]

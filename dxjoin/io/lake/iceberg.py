@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlparse
 
 import numpy as np
@@ -16,7 +16,7 @@ from pyiceberg.io.pyarrow import _read_deletes, schema_to_pyarrow
 from pyiceberg.manifest import DataFile, FileFormat
 from pyiceberg.table import FileScanTask, Table
 from pyiceberg.transforms import IdentityTransform
-from pyiceberg.types import ListType, MapType, NestedField, StructType
+from pyiceberg.types import ListType, MapType, NestedField, PrimitiveType, StructType
 
 from dxjoin import types
 from dxjoin.errors import InputError
@@ -189,7 +189,7 @@ def _extents(
             return None
         if types.is_text(type):
             return stored
-        value: Any = from_bytes(field.field_type, stored)
+        value: Any = from_bytes(cast(PrimitiveType, field.field_type), stored)
         if types.is_timestamp(type):
             # Four bytes are the days of a column that was a date when the file was written.
             return value * _NANOSECONDS[type.unit] if len(stored) == 8 else None

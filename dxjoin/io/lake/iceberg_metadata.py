@@ -42,9 +42,9 @@ def table_at(fs: AbstractFileSystem, path: str) -> Table:
     if METADATA_FILE.search(path):
         return load(path)
     files = [
-        (int(number[1]), file)
+        (int(found[1]), file)
         for file in fs.ls(posixpath.join(path, "metadata"), detail=False)
-        if METADATA_FILE.search(file) and (number := _NUMBER.match(posixpath.basename(file)))
+        if METADATA_FILE.search(file) and (found := _NUMBER.match(posixpath.basename(file)))
     ]
     if not files:
         raise ValueError("it has no numbered metadata file")

@@ -114,7 +114,7 @@ class LakeSource:
         }
         passed = pruning.by_constants(selection, partitions)
         tests = [
-            passed and passed.__getitem__,
+            None if passed is None else passed.__getitem__,
             pruning.by_predicate(selection.predicate, lambda column: extents(column.id)),
             *(pruning.by_ranges(ranges, extents(id)) for id, ranges in selection.ranges),
         ]

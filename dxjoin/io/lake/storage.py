@@ -29,7 +29,7 @@ _AZURE = {
     "anon": ("skip_signature",),
 }
 _GOOGLE = {"token": ("service_account", "service_account_path", "application_credentials")}
-_CLOUDS = {
+_CLOUDS: dict[str, tuple[str, Mapping[str, tuple[str, ...]]]] = {
     **dict.fromkeys(("s3", "s3a"), ("aws_", _S3)),
     **dict.fromkeys(("az", "abfs", "abfss", "adl"), ("azure_", _AZURE)),
     **dict.fromkeys(("gs", "gcs"), ("google_", _GOOGLE)),

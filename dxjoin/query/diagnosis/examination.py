@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dxjoin.expr import show
 from dxjoin.expr.tree import Column, Expr, columns_of
@@ -107,7 +107,7 @@ class _Examination:
         self, side: _Side, opposite: _Side, own: KeyCounts, other: KeyCounts, found: dict[str, int]
     ) -> SideReport:
         join = self._join
-        figures = {name: found[f"{own.rows}_{name}"] for name in _FIGURES}
+        figures: dict[str, Any] = {name: found[f"{own.rows}_{name}"] for name in _FIGURES}
         report = SideReport(tables_of(side.plan), tuple(map(show, side.shown)), **figures)
         if not join.keys:
             report = replace(report, unmatched_keys=0, repeated_keys=0)
