@@ -17,7 +17,8 @@ from dxjoin.io.csv.csv_dialect import Dialect, sniff
 from dxjoin.io.csv.csv_options import CsvOptions
 from dxjoin.io.csv.csv_quoting import matched
 from dxjoin.io.csv.other_formats import refuse_other_formats
-from dxjoin.io.files import File, explained
+from dxjoin.io.files import File
+from dxjoin.io.places import explained
 from dxjoin.io.text import streams
 from dxjoin.io.text.streams import Block, decoded, lines, open_text
 

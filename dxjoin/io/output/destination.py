@@ -80,7 +80,8 @@ class Destination:
             if is_bucket(self.fs):
                 self._refuse_missing_bucket()
             self.stage.sweep()
-            self._inspect()
+            if not self.adds:  # A sink that adds looks at the folder `alone`, before any task runs.
+                self._inspect()
             if self.mode == "overwrite" and not is_local(self.fs):
                 self._folder.refuse_undeletable(self._held)
             self.stage.begin()

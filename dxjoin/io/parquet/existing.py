@@ -1,6 +1,7 @@
 """The Parquet folder that a result is added to: whether the result fits, and what it replaces."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ from dxjoin.io.places import at_once
 from dxjoin.io.source import Writer, Written
 from dxjoin.kernels.rows import Rows
 
+_WRITE_TAG = re.compile(r"(?:^|/)part-[0-9]{5,}-([0-9a-f]{8})\.parquet$")
+
 
 @dataclass(frozen=True)
 class Existing:
@@ -23,7 +26,7 @@ class Existing:
     """By their paths within the folder."""
     schema: pa.Schema | None
     """None if there are no files."""
-    rows: int
+    has_rows: bool
 
     @classmethod
     def read(cls, url: str, held: Mapping[str, File]) -> "Existing":
@@ -33,8 +36,11 @@ class Existing:
             raise OutputError(f"Cannot add to {url}: it has no Parquet files, but has {other}.")
         files = {name: held[name] for name in sorted(held, key=natural) if held[name] in data}
         if not files:
-            return cls(url, {}, None, 0)
-        listed = list(files.values())
+            return cls(url, {}, None, False)
+        writes: dict[str, File] = {}  # The files of one write are alike, so the first will do.
+        for name, file in files.items():
+            writes.setdefault(tag[1] if (tag := _WRITE_TAG.search(name)) else name, file)
+        listed = list(writes.values())
         try:
             source = ParquetSource(
                 url,
@@ -45,12 +51,12 @@ class Existing:
             )
         except InputError as error:
             raise OutputError(f"Cannot add to {url}. {error}") from None
-        return cls(url, files, source.schema, source.rows())
+        return cls(url, files, source.schema, source.rows() > 0)
 
     @property
     def placeholders(self) -> list[str]:
         """An empty result leaves a file outside the Hive folders, just to hold its schema."""
-        return [] if self.rows else [name for name in self.files if "/" not in name]
+        return [] if self.has_rows else [name for name in self.files if "/" not in name]
 
     def fitted(self, schema: pa.Schema, keys: Sequence[str]) -> list[tuple[int, pa.Field]]:
         """For each column that is there, its position in the result and how to write it."""
