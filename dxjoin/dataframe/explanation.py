@@ -55,7 +55,7 @@ def explain(frame: Any) -> Explanation:
     def describe(takeover: Takeover) -> Explanation:
         parts, taken = [], set()
         for region in reversed(takeover.placement.taken.values()):
-            scope, in_order = takeover.translation.scope, takeover.in_order(region)
+            scope, in_order = takeover.translation.scope, takeover.delivery(region).in_order
             node = plan_of(scope, region, region.frame.fields, in_order)
             plan = execution.explain(node, takeover.options(region), False)
             steps = [x for x in takeover.nodes if x._name in region.steps]

@@ -61,8 +61,8 @@ class Field:
 class Input:
     """It stands in for the source of a `Scan` until it is known which fields are needed."""
 
-    def __init__(self, expr: DaskExpr, resolve: Resolve) -> None:
-        self.expr, self._resolve = expr, resolve
+    def __init__(self, expr: DaskExpr, resolve: Resolve, number: int) -> None:
+        self.expr, self._resolve, self._number = expr, resolve, number
         self.meta = expr._meta
         self.width = len(self.meta.columns) if self.meta.ndim == 2 else 1
         self.dtypes = encoding.dtypes(self.meta)
@@ -79,7 +79,7 @@ class Input:
 
     @cached_property
     def name(self) -> str:
-        return self.parquet.name if self.parquet else "frame"
+        return self.parquet.name if self.parquet else f"frame{self._number}"
 
     def rows(self) -> int | None:
         if self.in_memory:

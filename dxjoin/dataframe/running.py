@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -24,6 +24,17 @@ from dxjoin.options import Options
 from dxjoin.plan.logical import Limit, Node, Project
 
 
+@dataclass(frozen=True)
+class Delivery:
+    """What the rest of the program needs of a region's rows."""
+
+    in_order: bool
+    whole: bool
+    """Whether they become one pandas frame, and so may come in any number of partitions."""
+    even: bool
+    """Whether they must be spread over the partitions, as `head` reads only the first."""
+
+
 def plan_of(scope: Scope, region: Region, values: Sequence[Value], in_order: bool) -> Node:
     """A plan with one column for each value."""
     rows = region.frame.rows
@@ -42,13 +53,13 @@ class Runner:
         self._gaps: dict[Gap, bool] = {}
 
     def result(
-        self, region: Region, places: Sequence[int], options: Options, whole: bool, in_order: bool
+        self, region: Region, places: Sequence[int], options: Options, delivery: Delivery
     ) -> DaskExpr:
-        """The columns at these places. With `whole`, in as many partitions as suit the engine."""
-        frame, root = region.frame, region.root
+        """The columns at these places."""
+        frame, root, whole = region.frame, region.root, delivery.whole
         values = [*(frame.columns[place] for place in places), *frame.levels]
         outputs = tuple(self._output(value, options) for value in values)
-        plan = plan_of(self._scope, region, values, in_order)
+        plan = plan_of(self._scope, region, values, delivery.in_order)
         schema = pa.schema((column.id, column.type) for column in plan.columns)
         if frame.rows is None:
             [array] = Assembly(frame.meta, schema, outputs).arrays(
@@ -58,7 +69,8 @@ class Runner:
         meta = frame.meta.iloc[:, list(places)] if frame.meta.ndim == 2 else frame.meta
         counted = frame.index is Numbering.IN_ORDER and self._scope.partitions[root._name] == 1
         partitions = 1 if counted else None if whole else root.npartitions
-        result = execution.lazy(plan, options, Assembly(meta, schema, outputs), meta, partitions)
+        assembly, even = Assembly(meta, schema, outputs), delivery.even and (partitions or 0) > 1
+        result = execution.lazy(plan, options, assembly, meta, partitions, even)
         if not whole and frame.levels and root.known_divisions:
             name = meta.index.name
             result = result.set_index(result.index.to_series(), divisions=list(root.divisions))

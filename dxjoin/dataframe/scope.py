@@ -57,7 +57,7 @@ class Scope:
             require(not internals.is_scalar(expr), "an operand is a scalar that Dask computes")
             labelled = hasattr(expr._meta, "index") and hasattr(expr._meta, "iloc")
             require(labelled, "an operand is not a pandas frame or series")
-            self.inputs[expr._name] = Input(expr, self.resolve)
+            self.inputs[expr._name] = Input(expr, self.resolve, len(self.inputs) + 1)
         return self.inputs[expr._name]
 
     def read(self, expr: DaskExpr, *more: Field) -> tuple[Frame, list[Value]]:

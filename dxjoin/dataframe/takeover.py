@@ -16,7 +16,7 @@ from dxjoin.dataframe.inputs import Misdeclared
 from dxjoin.dataframe.internals import DaskExpr
 from dxjoin.dataframe.nodes import Opaque, Planned, redeclared
 from dxjoin.dataframe.placement import Placer, Request, may_vary
-from dxjoin.dataframe.running import Runner
+from dxjoin.dataframe.running import Delivery, Runner
 from dxjoin.dataframe.translation import Region, Translation
 from dxjoin.errors import EvaluationError, OptionError, QueryError
 from dxjoin.options import Options
@@ -133,9 +133,14 @@ class Takeover:
             given = dict.fromkeys(("reduce", "replan", "early_aggregate"), False) | given
         return Options.resolve(**given)
 
-    def in_order(self, region: Region) -> bool:
-        needed = self.placement.demands[region.root._name] is not Demand.ROWS
-        return needed or region.frame.index is Numbering.IN_ORDER
+    def delivery(self, region: Region) -> Delivery:
+        demand = self.placement.demands[name := region.root._name]
+        computed = any(internals.is_a(node, "dask.FinalizeCompute") for node in self.nodes)
+        return Delivery(
+            in_order=demand is not Demand.ROWS or region.frame.index is Numbering.IN_ORDER,
+            whole=name in self.placement.whole,
+            even=demand >= Demand.ENDS or (demand is not Demand.ROWS and not computed),
+        )
 
     def resolve(self, expr: DaskExpr, labels: list[Any] | None) -> DaskExpr:
         """What Dask is left to compute for the expression, once the regions in it have run."""
@@ -166,9 +171,7 @@ class Takeover:
             labels = {label for user in users for label in user.columns}
             places = {place for place in places if region.frame.labels[place] in labels}
         if name not in self._results or not places <= self._results[name][0]:
-            options, whole = self.options(region), name in self.placement.whole
-            result = self._runner.result(
-                region, sorted(places), options, whole, self.in_order(region)
-            )
+            options, delivery = self.options(region), self.delivery(region)
+            result = self._runner.result(region, sorted(places), options, delivery)
             self._results[name] = places, result
         return self._results[name][1]

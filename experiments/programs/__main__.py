@@ -21,17 +21,15 @@ _SCALE, _LEAST_SCALE = 2, 0.01
 _PLACES = ("threads", "workers")
 _NAMES = [*tpch.PROGRAMS, *(name for own in untidy.PROGRAMS.values() for name in own)]
 _QUICK = ("q5", "q14", "index_join")
-_ON_WORKERS = _NAMES[::3]
-"""Dask takes longer there, so by default it gets every third program."""
 _TABLES = "region nation supplier customer part partsupp orders lineitem"
 
 
 def flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--programs", nargs="+", choices=_NAMES, metavar="NAME", help="such as q9; default: all")
-    add("--on", nargs="+", choices=_PLACES, help="default: both, with a third of them on workers")
+    add("--on", nargs="+", choices=_PLACES, help="default: both")
     add("--tpch", type=Path, metavar="DIR", help="tables from tpchgen-cli, in place of new ones")
-    add("--as-generated", action="store_true", help="keep TPC-H's decimals and dates in the files")
+    add("--stock", action="store_true", help="Dask's default shuffle, and TPC-H as generated")
     arena.flags(parser)
 
 
@@ -59,9 +57,7 @@ def _workloads(given: Namespace, scale: float) -> dict[str, tuple[str, Workload]
     found = {}
     if given.tpch or given.data or tpch_generator():
         scale = max(_LEAST_SCALE, _SCALE * scale)
-        make = partial(
-            tables.tpch, scale=scale, generated=given.tpch, as_generated=given.as_generated
-        )
+        make = partial(tables.tpch, scale=scale, generated=given.tpch, as_generated=given.stock)
         found = {name: ("tpch", workload(name, make, _TABLES)) for name in tpch.PROGRAMS}
     else:
         print("Skipping TPC-H: tpchgen-cli is not installed.")
@@ -79,11 +75,12 @@ def cases(given: Namespace) -> list[Case]:
     workloads, found = _workloads(given, ring.scale), []
     for place in given.on or (_PLACES[:1] if given.quick else _PLACES):
         on_workers = place == "workers"
-        plain = Engine("with_programs", "dask", {"workers": on_workers, "accelerated": False})
+        settings = {"workers": on_workers, "stock": given.stock, "accelerated": False}
+        plain = Engine("with_programs", "dask", settings)
         ours = replace(plain, library="dxjoin", settings=plain.settings | {"accelerated": True})
         suffix = "-workers" if on_workers else ""
         engines = {f"dask{suffix}": plain, f"accelerated{suffix}": ours}
-        usual = _QUICK if given.quick else _ON_WORKERS if on_workers and not given.on else _NAMES
+        usual = _QUICK if given.quick else _NAMES
         for name, (family, workload) in workloads.items():
             if name in (given.programs or usual):
                 found.append(ring.case(f"{family}-{place}", {"program": name}, workload, engines))

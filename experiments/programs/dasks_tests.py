@@ -21,7 +21,7 @@ from dxjoin import thresholds
 from dxjoin.dataframe import accelerate
 from dxjoin.dataframe.running import Runner
 
-_FILES = (
+FILES = (
     "tests/test_multi.py",
     "tests/test_merge_column_and_index.py",
     "dask_expr/tests/test_merge.py",
@@ -67,7 +67,7 @@ def _starts_cluster(item: Any) -> bool:
 
 def main(arguments: list[str]) -> int:
     mode = arguments.pop(0) if arguments[:1] in (["--off"], ["--eager"]) else None
-    files = [str(Path(dask.__file__).with_name("dataframe") / file) for file in _FILES]
+    files = [str(Path(dask.__file__).with_name("dataframe") / file) for file in FILES]
     with TemporaryDirectory() as empty:
         settings = ["-c", str(Path(empty, "pytest.ini")), "--rootdir", empty, "-W", "ignore"]
         Path(settings[1]).touch()

@@ -1,10 +1,12 @@
 """`merge_asof`: each left row, in the order of its key, with the nearest right row."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from dask.dataframe.dask_expr import new_collection
 
 from dxjoin.dataframe.columns.value import Gap, Value, require
 from dxjoin.dataframe.frame import Arrangement, Frame, Numbering, OrderKey, Rows
@@ -33,10 +35,34 @@ def _in_own_order(scope: Scope, frame: Frame, on: Value) -> Frame:
     return replace(frame, rows=Rows(plan, rows.arrangement)).with_fields(fields)
 
 
+def _is_sorted(operand: DaskExpr, frame: Frame, place: int) -> bool:
+    rows, (key,) = frame.own_rows, fields_at(frame, [place])
+    if rows.order and rows.order[0].value.expr == key.expr and not rows.order[0].descending:
+        return not (key.may_be_missing and _computed(operand, frame, place, _has_missing))
+    return rows.arrangement is not Arrangement.FREE and _computed(operand, frame, place, _rises)
+
+
+def _computed(operand: DaskExpr, frame: Frame, place: int, test: Callable[[Any], Any]) -> bool:
+    side = new_collection(operand)
+    keys = side[frame.labels[place]] if place < len(frame.columns) else side.index.to_series()
+    return bool(test(keys).compute())
+
+
+def _has_missing(keys: Any) -> Any:
+    return keys.count() < keys.size
+
+
+def _rises(keys: Any) -> Any:
+    return keys.is_monotonic_increasing
+
+
 def _merge_asof(scope: Scope, expr: DaskExpr) -> Frame:
     ours, theirs = described(expr)
     places = [ours.keys() + _by(ours, expr.left_by), theirs.keys() + _by(theirs, expr.right_by)]
     frames = [scope.frame(expr.left), scope.frame(expr.right)]
+    if expr._name not in scope.methods:
+        for operand, frame, place in zip((expr.left, expr.right), frames, places, strict=True):
+            require(_is_sorted(operand, frame, place[0]), "Dask refuses keys that are not sorted")
     frames[1] = _in_own_order(scope, frames[1], fields_at(frames[1], places[1])[0])
     left, right = sides(scope, frames, places, {})
     left_plan, ties = left.plan, left.order

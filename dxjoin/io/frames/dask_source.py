@@ -17,6 +17,7 @@ from dxjoin.io.frames.frame_source import pandas_columns, to_partition
 from dxjoin.io.source import Selection
 
 _GUESSED_WIDTH = 40
+_GUESSED_ROWS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,10 @@ class DaskSource:
 
     def current(self) -> "DaskSource":
         return self
+
+    def rows(self, selection: Selection | None = None) -> int:
+        """A guess: they are counted only once the frame has been computed."""
+        return self.blocks() * _GUESSED_ROWS
 
     def blocks(self) -> int:
         return self.frame.npartitions

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import dask
 import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
@@ -30,9 +31,11 @@ class Program:
 
 
 @contextmanager
-def start(limit: int | None, workers: bool, accelerated: bool) -> Iterator[Run]:
+def start(limit: int | None, workers: bool, stock: bool, accelerated: bool) -> Iterator[Run]:
     with ExitStack() as stack:
         others = stack.enter_context(with_dask.start(limit, workers))
+        if stock:
+            stack.enter_context(dask.config.set({"dataframe.shuffle.method": None}))
         if accelerated:
             import dxjoin as dx
             from dxjoin.execution import warm_up
