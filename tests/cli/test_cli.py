@@ -281,3 +281,13 @@ def test_ctrl_c_during_a_finalizer_is_not_lost():
         assert CliRunner().invoke(program, ["work"]).exit_code == 128 + signal.SIGINT
     finally:
         signal.signal(signal.SIGINT, previous)
+
+
+def test_a_thread_that_a_signal_stranded_does_not_keep_the_program():
+    script = """
+import sys, threading, dxjoin.__main__ as program
+program._EXIT_SECONDS = 0.1
+program.main = lambda **_: (threading.Thread(target=threading.Event().wait).start(), sys.exit(143))
+program.run()
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 143
