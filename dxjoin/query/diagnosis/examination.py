@@ -18,15 +18,8 @@ if TYPE_CHECKING:
 Querying = Callable[[Node], "Query"]
 """Makes a Query of a plan."""
 
+_Classes = Sequence[dict[str, Any]]
 _KEEPS_LEFT_ONCE = ("semi", "anti", "mark")
-_FIGURES = {
-    "rows": "sum({rows})",
-    "matched": "sum(if({partners} > 0, {rows}, 0))",
-    "null_keys": "sum(if({can_match}, 0, {rows}))",
-    "unmatched_keys": "count_if({missing})",
-    "repeated_keys": "count_if({repeats})",
-}
-"""A `SideReport`'s counts by keys alone, whatever the rest of the condition says."""
 
 
 def diagnose(plan: Node, query: Querying) -> Diagnosis:
@@ -56,26 +49,25 @@ class _Examination:
         # One row for each key of either side. All that follows reads just this.
         condition = left.equals(right) or "true"
         both = left.query.join(right.query, how="full", condition=condition).persist()
-        found = totals(
-            both,
-            pairs="sum(ln * rn)",
-            multiplying="count_if(ln > 0 and rn > 1)",
-            **_aggregates(left, right),
-            **_aggregates(right, left),
+        # Keys fall into a few classes, from which every count follows.
+        classes = fetched(
+            both.group_by(
+                ln_many="ln > 1",
+                rn_many="rn > 1",
+                ln_usable=left.can_match,
+                rn_usable=right.can_match,
+            ).agg(keys="count(*)", ln="sum(ln)", rn="sum(rn)", pairs="sum(ln * rn)")
         )
         left, right = replace(left, query=both), replace(right, query=both)
         sides = (
-            self._described(self._left, self._right, left, right, found),
-            self._described(self._right, self._left, right, left, found),
+            self._described(self._left, self._right, left, right, classes),
+            self._described(self._right, self._left, right, left, classes),
         )
+        multiplying = any(each["ln"] and each["rn_many"] for each in classes)
+        pairs = sum(int(each["pairs"] or 0) for each in classes)
         multipliers: tuple[Multiplier, ...] = ()
         as_of = isinstance(join.node, AsOfJoin)
-        if (
-            join.keys
-            and found["multiplying"]
-            and not as_of
-            and join.node.how not in _KEEPS_LEFT_ONCE
-        ):
+        if join.keys and multiplying and not as_of and join.node.how not in _KEEPS_LEFT_ONCE:
             most = largest(both.filter("ln > 0 and rn > 1"), "ln * rn", left.keys)
             multipliers = tuple(
                 Multiplier(tuple(row[key] for key in left.keys), row["ln"], row["rn"])
@@ -86,7 +78,7 @@ class _Examination:
         return JoinReport(
             how=(join.node.how if terms else "cross") + " as-of" * as_of,
             on=" and ".join(terms),
-            rows=self._result_rows(*sides, found["pairs"]),
+            rows=self._result_rows(*sides, pairs),
             left=sides[0],
             right=sides[1],
             multipliers=multipliers,
@@ -104,10 +96,10 @@ class _Examination:
         return KeyCounts(counted, names, rows, nulls_equal)
 
     def _described(
-        self, side: _Side, opposite: _Side, own: KeyCounts, other: KeyCounts, found: dict[str, int]
+        self, side: _Side, opposite: _Side, own: KeyCounts, other: KeyCounts, classes: _Classes
     ) -> SideReport:
         join = self._join
-        figures: dict[str, Any] = {name: found[f"{own.rows}_{name}"] for name in _FIGURES}
+        figures = _by_keys(classes, own.rows, other.rows)
         report = SideReport(tables_of(side.plan), tuple(map(show, side.shown)), **figures)
         if not join.keys:
             report = replace(report, unmatched_keys=0, repeated_keys=0)
@@ -149,10 +141,18 @@ class _Examination:
         )
 
 
-def _aggregates(own: KeyCounts, other: KeyCounts) -> dict[str, str]:
-    terms = {"rows": own.rows, "partners": other.rows, "can_match": own.can_match}
-    terms |= {"missing": own.is_missing_from(other), "repeats": own.repeats}
-    return {f"{own.rows}_{name}": sql.format(**terms) for name, sql in _FIGURES.items()}
+def _by_keys(classes: _Classes, own: str, other: str) -> dict[str, Any]:
+    """A `SideReport`'s counts by keys alone, whatever the rest of the condition says."""
+    present = [each for each in classes if each[own]]
+    usable = [each for each in present if each[f"{own}_usable"]]
+    rows = sum(int(each[own]) for each in present)
+    return {
+        "rows": rows,
+        "matched": sum(int(each[own]) for each in usable if each[other]),
+        "null_keys": rows - sum(int(each[own]) for each in usable),
+        "unmatched_keys": sum(each["keys"] for each in usable if not each[other]),
+        "repeated_keys": sum(each["keys"] for each in usable if each[f"{own}_many"]),
+    }
 
 
 def _examples(counts: KeyCounts) -> tuple[KeyRows, ...]:
