@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 import dxjoin as dx
+from dxjoin.io.parquet import thrift
 from dxjoin.io.parquet.pages import inflating, snappy, writer
 from experiments.peers.inputs import Store
 from experiments.peers.queries import Tpch
@@ -30,23 +31,34 @@ def _at(address: int, size: int) -> Any:
     return (ctypes.c_char * size).from_address(address)
 
 
-@contextmanager
-def _snappy_of(into: Callable[[Any, Any], Any], compress: Callable[[Any], Any]) -> Iterator[None]:
-    def inflate(blocks: np.ndarray) -> bool:
-        for at, stored, to, size in blocks.tolist():
-            into(_at(at, stored), _at(to, size))
-        return True
-
+def _snappy_of(inflate: Callable[[np.ndarray], bool], compress: Callable[[Any], Any]) -> Any:
     def deflate(*parts: np.ndarray) -> Any:
         return compress(np.concatenate(parts))
 
-    with patch.multiple(snappy, inflate=inflate, deflate=deflate):
-        yield
+    return patch.multiple(snappy, inflate=inflate, deflate=deflate)
 
 
-def _pyarrow_into(source: Any, target: Any) -> None:
-    found = pa.decompress(source, len(target), "snappy")
-    ctypes.memmove(target, found.address, found.size)
+def _by_pyarrow(blocks: np.ndarray) -> bool:
+    """At its best: the blocks, without their lengths, are one block, which takes one call."""
+    size, done = int(blocks[:, 3].sum()), 0
+    bodies = [
+        memoryview(_at(at, stored))[len(thrift.varint(full)) :]
+        for at, stored, _, full in blocks.tolist()
+    ]
+    found = pa.decompress(b"".join([thrift.varint(size), *bodies]), size, "snappy")
+    for _, _, to, full in blocks.tolist():
+        ctypes.memmove(to, found.address + done, full)
+        done += full
+    return True
+
+
+def _by_cramjam(blocks: np.ndarray) -> bool:
+    """It can decompress in place, which pyarrow cannot."""
+    import cramjam
+
+    for at, stored, to, size in blocks.tolist():
+        cramjam.snappy.decompress_raw_into(_at(at, stored), _at(to, size))
+    return True
 
 
 @contextmanager
@@ -58,12 +70,12 @@ def _no_checksums() -> Iterator[None]:
 def _codecs() -> dict[str, Setting]:
     codecs: dict[str, Setting] = {
         "dxjoin's Snappy": nullcontext,
-        "pyarrow's": partial(_snappy_of, _pyarrow_into, partial(pa.compress, codec="snappy")),
+        "pyarrow's": partial(_snappy_of, _by_pyarrow, partial(pa.compress, codec="snappy")),
     }
-    if find_spec("cramjam"):  # It can decompress in place, which pyarrow cannot.
+    if find_spec("cramjam"):
         from cramjam import snappy as theirs
 
-        codecs["cramjam's"] = partial(_snappy_of, theirs.decompress_raw_into, theirs.compress_raw)
+        codecs["cramjam's"] = partial(_snappy_of, _by_cramjam, theirs.compress_raw)
     return codecs
 
 
