@@ -83,8 +83,9 @@ def _compare(settings: Mapping[str, Setting], tables: Mapping[str, Any], repeats
     """Prints each setting's medians, and their ratios to the first's. The settings take turns."""
     seconds: dict[tuple[str, str], list[float]] = {}
     for _ in range(1 + repeats):
-        for sql in [*(Tpch(number).sql for number in QUERIES), JOIN]:
-            for name, setting in settings.items():
+        # In this order, no setting gains from memory that another has just used for the query.
+        for name, setting in settings.items():
+            for sql in [*(Tpch(number).sql for number in QUERIES), JOIN]:
                 with setting(), TemporaryDirectory() as folder:
                     start = time.perf_counter()
                     dx.sql(sql, tables=tables).to_parquet(Path(folder, "out"))

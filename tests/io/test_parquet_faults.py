@@ -306,3 +306,13 @@ def test_files_share_an_order_only_if_they_agree(tmp_path, others, ordered):
         pd.DataFrame({"g": grades}).to_parquet(tmp_path / f"{name}.parquet")
     assert types.is_ordered(scan(tmp_path).schema.field("g").type) == ordered
     assert dx.scan(tmp_path).to_arrow()["g"].to_pylist() == ["low", "low"]
+
+
+@paths
+def test_a_count_of_values_that_no_checksum_covers(path):
+    table = pa.table({"x": pa.array([1, None, 2, 3] * 25)})
+    settings = {"max_rows_per_page": 50, "write_batch_size": 50, "data_page_version": "1.0"}
+    pq.write_table(table, path, write_page_checksum=True, **settings)
+    path.write_bytes(path.read_bytes().replace(b"\x1c\x15\x64", b"\x1c\x15\x66", 1))
+    with pytest.raises(InputError, match="rows that the footer says"):
+        load(path)

@@ -266,3 +266,20 @@ def test_types_that_make_polars_panic_are_read_quietly(tmp_path, capfd):
         assert read(source, ["k"]).to_pydict() == {"k": [1]}
         assert read(source)["x"].chunk(0).equals(values)
     assert not capfd.readouterr().err
+
+
+def test_splits_follow_rows_that_grow_wide(tmp_path):
+    put(tmp_path / "a.parquet", {"s": ["x"] * 50_000}, row_group_size=5000)
+    put(tmp_path / "b.parquet", {"s": [f"{n:5000}" for n in range(200)]}, row_group_size=50)
+    source = scan(tmp_path)
+    selection = select(source)
+    splits = source.splits(selection, round(200_000 / source.width("s")))
+    sizes = [frame["id0"].str.len_bytes().sum() for frame in batches(splits, selection)]
+    assert sum(sizes) == 1_050_000 and max(sizes) <= 500_000 and len(sizes) < 25
+
+
+def test_which_columns_may_have_nulls(tmp_path):
+    put(tmp_path / "y=1" / "a.parquet", {"full": [1], "holed": [1], "missing": [1]})
+    put(tmp_path / "y=2" / "a.parquet", {"full": [1, 2], "holed": [1, None]})
+    source = scan(tmp_path)
+    assert [x for x in source.schema.names if source.may_have_nulls(x)] == ["holed", "missing"]

@@ -19,7 +19,7 @@ from dxjoin.io.parquet import structures, thrift, walker
 from dxjoin.io.parquet.decoder import Decoder
 from dxjoin.io.parquet.framing import MAGIC, framed
 from dxjoin.io.parquet.layout import StoredField, footer_for, required
-from dxjoin.io.parquet.locating import Group, Part, Renumbering
+from dxjoin.io.parquet.locating import Group, Part, Renumbering, check_counts
 from dxjoin.io.parquet.walker import Damaged
 from dxjoin.io.ranges import Fetcher
 from dxjoin.kernels.rows import Encoded
@@ -36,6 +36,8 @@ class LibraryRows:
         self, decoder: Decoder, parts: Sequence[Part], rows: np.ndarray, fetcher: Fetcher
     ) -> None:
         first, last, height = int(rows[0]), int(rows[-1]) + 1, sum(part.rows for part in parts)
+        for part in parts:
+            check_counts(part, fetcher)
         reader = pq.ParquetFile(
             _Joined([range for part in parts for range in part.ranges], fetcher),
             metadata=pq.read_metadata(pa.BufferReader(framed(_footer(decoder.stored, parts)))),

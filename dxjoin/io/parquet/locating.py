@@ -16,7 +16,7 @@ from dxjoin.io.parquet import structures, walker
 from dxjoin.io.parquet.layout import StoredField
 from dxjoin.io.parquet.structures import Chunk
 from dxjoin.io.parquet.walker import Damaged
-from dxjoin.io.ranges import Fetcher, read_ranges
+from dxjoin.io.ranges import Fetcher
 from dxjoin.kernels.memory import empty
 
 _CELLS = 16
@@ -158,9 +158,28 @@ def indexed_pages(group: Group, fetcher: Fetcher) -> Pages | None:
 @lru_cache(maxsize=256)
 def _walked_pages(file: File, chunk: Chunk) -> Pages | None:
     """A huge row group is shared among many tasks, and none should read more than its own rows."""
+    return _walk(file, chunk, Fetcher())
+
+
+def check_counts(part: Part, fetcher: Fetcher) -> None:
+    """A checksum does not cover its page's count of values, but the footer has their sum.
+
+    pyarrow stops at that sum, and so would shift the rows after a count that is too high.
+    """
+    file, chunks = part.group
+    fetcher = Fetcher() if file.local else fetcher  # These bytes will be read, and counted, again.
+    for chunk in chunks if part.rows == part.group.rows else ():
+        first = _header(file, chunk.start, chunk.start + chunk.size, fetcher)
+        summed = first is not None and first.rows[0, structures.CHECKSUM] >= 0
+        if summed and _walk(file, chunk, fetcher) is None:
+            raise Damaged("its pages do not have the rows that the footer says")
+
+
+def _walk(file: File, chunk: Chunk, fetcher: Fetcher) -> Pages | None:
+    """From the pages' headers, if they add up. For a nested column it counts values, not rows."""
     offsets, rows, at, end = [], [0], chunk.start, chunk.start + chunk.size
-    while at < end and rows[-1] < chunk.rows:
-        if (parsed := _header(file, at, end)) is None:
+    while at < end and rows[-1] < chunk.values:
+        if (parsed := _header(file, at, end, fetcher)) is None:
             return None
         header = parsed.rows[0].tolist()
         if min(header[structures.STORED_SIZE], header[structures.COUNT]) < 0:
@@ -169,14 +188,14 @@ def _walked_pages(file: File, chunk: Chunk) -> Pages | None:
             offsets.append(at)
             rows.append(rows[-1] + header[structures.COUNT])
         at += parsed.end + header[structures.STORED_SIZE]
-    fits = at <= end and rows[-1] == chunk.rows
+    fits = at <= end and rows[-1] == chunk.values
     return Pages(np.array([*offsets, at]), np.array(rows)) if fits else None
 
 
-def _header(file: File, at: int, end: int) -> walker.Parsed | None:
-    for size in (2**9, 2**15):  # It may have long statistics.
+def _header(file: File, at: int, end: int, fetcher: Fetcher) -> walker.Parsed | None:
+    for size in (2**9, 2**15, 2**24):  # It may have long statistics.
         with suppress(Damaged):
-            [data] = read_ranges([Range(file, at, min(size, end - at))])
+            data = fetcher.read([Range(file, at, min(size, end - at))]).tobytes()
             return walker.parse(structures.PAGE_HEADER, data, "a page header")
     return None
 

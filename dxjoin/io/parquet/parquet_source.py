@@ -1,8 +1,9 @@
 """A table in Parquet files. Its blocks are their row groups."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress, pairwise
+from itertools import compress, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,13 @@ from dxjoin.io.parquet.inferring import inferred
 from dxjoin.io.parquet.layout import Layout
 from dxjoin.io.parquet.parquet_split import Decoding, ParquetSplit, Piece
 from dxjoin.io.parquet.statistics import Statistics
-from dxjoin.io.parquet.structures import Chunk
+from dxjoin.io.parquet.structures import Chunk, slot
 from dxjoin.io.source import Selection, Source, Split, TaskMap
 from dxjoin.io.spans import Batch, Span
 
 _SIZED_BLOCKS = 16
 _MEASURED_ROWS = 64
+_EXCESSIVE = 4
 _TRUNCATED_STATISTIC = 64  # Writers cut longer text, so its length then says nothing.
 _BLOCKS_PER_DOWNLOADED_RUN = 8
 
@@ -99,7 +101,10 @@ class ParquetSource:
     def splits(self, selection: Selection, rows: int) -> Sequence[Split]:
         # With no index of its pages, each task that had part of a group would download all of it.
         whole = self._remote and not all(footer.indexed for footer in self._footers)
-        return self.splits_at(spans.pack(self._wanted(selection), rows, whole), selection)
+        plans, excess = [], self._once(self._excess, frozenset(selection.columns.values()))
+        for times, blocks in groupby(self._wanted(selection), lambda block: excess.get(block, 1)):
+            plans += spans.pack(list(blocks), max(rows // times, 1), whole)
+        return self.splits_at(plans, selection)
 
     def sample(self, selection: Selection, rows: int, seed: int) -> Sequence[Split]:
         blocks, most = self._wanted(selection), None
@@ -234,6 +239,26 @@ class ParquetSource:
             own = footer.chunks[bisect_left(footer.starts, block.start), leaves.start : leaves.stop]
             yield block, list(map(Chunk._make, own.tolist()))
 
+    def _excess(self, names: frozenset[str]) -> dict[Span, int]:
+        """The blocks whose rows are several times as wide as `width` says, and how many times."""
+        varying = [x for x in names if not partition.fixed_width(self.schema.field(x).type)]
+        if not varying or len(self._blocks) < 2:
+            return {}
+        decodings, sizes = self._once(self._decodings, tuple(varying)), list[int]()
+        for footer in self._footers:
+            sizes += (
+                footer.chunks[:, decodings[footer.layout][1], slot("full_size")].sum(1).tolist()
+            )
+        widths = [size / block.rows for size, block in zip(sizes, self._blocks, strict=True)]
+        if max(widths) < _EXCESSIVE * partition.text_width(0) * len(varying):
+            return {}
+        usual = sum(map(self.width, names))
+        return {
+            block: 2 ** int(math.log2(width / usual))
+            for block, width in zip(self._blocks, widths, strict=True)
+            if width >= _EXCESSIVE * usual
+        }
+
     def _stored_width(self, name: str) -> float:
         sized = list(self._chunks(name))
         size = sum(max(chunk.size, 0) for _, chunks in sized for chunk in chunks)
@@ -253,11 +278,14 @@ class ParquetSource:
             size += max(stored - 4 * block.rows, (longest or 0) * block.rows)
         width = partition.text_width(size / max(rows, 1))
         if doubtful:
-            unit, start, stop = max(doubtful)[1]
+            stored, (unit, start, stop) = max(doubtful)
             selection = Selection({"values": name})
             head = Span(unit, start, min(stop, start + _MEASURED_ROWS))
             [frame] = self.splits_at([[(head,)]], selection)[0].read(selection)
-            width = max(width, partition.measured_width(frame["values"]))
+            measured = partition.measured_width(frame["values"])
+            # If its stored size told the truth, a wide block need not speak for the narrow ones.
+            if measured > 2 * stored / (stop - start) or measured < _EXCESSIVE * width:
+                width = max(width, measured)
         return width
 
 

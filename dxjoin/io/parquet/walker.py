@@ -90,14 +90,14 @@ _interpreted = 0
 def parse(grammar: Grammar, data: bytes, what: str) -> Parsed:
     """The struct at the start of the bytes. A small query does not wait for the kernel to load."""
     global _interpreted
-    _interpreted += len(data)
     width, room = grammar.width, 8 + len(data) // 48
     while True:
         out, text = np.full(room * width, ABSENT, np.int64), bytearray(len(data))
-        if _interpreted < thresholds.INTERPRETED_THRIFT_BYTES:
+        if _interpreted + len(data) < thresholds.INTERPRETED_THRIFT_BYTES:
             end, used, size = walk.py_func(
                 data, 0, len(data), grammar.listed, width, [0] * STACK, out, text
             )
+            _interpreted += end if end > 0 else len(data)
         else:
             arrays = np.frombuffer(data, np.uint8), np.frombuffer(text, np.uint8)
             end, used, size = _walk_all(*arrays, grammar.rules, width, out)
@@ -174,7 +174,7 @@ def walk(
         if wire in (LIST, _SET):
             left, wire = value if count == 15 else count, BOOL if element == _FALSE else element
             wanted = rules[rule + _ELEMENT]
-            if left > end - at or (left > 0 and wanted != 0 and wanted != wire):
+            if left > end - at or wire > STRUCT or (left > 0 and wanted != 0 and wanted != wire):
                 break
             if action == MASK:
                 out[slot] = 0
