@@ -272,7 +272,9 @@ class ParquetSource:
             stored = sum(chunk.full_size for chunk in chunks)
             text = self._footers[block.unit].text
             longest = _longest_statistic(chunks[0], text) if is_text and chunks else None
-            if chunks and longest is None:
+            # A look would download the chunk, and one that is large hides little.
+            costly = self._remote and stored > partition.text_width(0) * block.rows
+            if chunks and longest is None and not costly:
                 doubtful.append((stored, block))
             rows += block.rows
             size += max(stored - 4 * block.rows, (longest or 0) * block.rows)
