@@ -163,7 +163,7 @@ def _finish(out: Path) -> int:
     bad = [record for record in records.load(out) if record.status in (WRONG, FAILED)]
     shown = set()
     for record in bad:
-        where = f"{record.variant} at {words.case(record.parameters)}"
+        where = f"{record.variant} at {words.title(record.parameters)}"
         print(f"{record.status}: {where}: {record.error}", file=sys.stderr)
         if record.traceback and record.traceback not in shown:
             shown.add(record.traceback)

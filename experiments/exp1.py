@@ -4,6 +4,7 @@ With no arguments it runs the study's grid, larger tables and the two Bloom filt
 `--sweeps ratio workers` varies the ratio of the tables' sizes and the number of workers.
 """
 
+import logging
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -156,8 +157,10 @@ def _unequal(
 def _own_cluster(workers: int, _: Trial) -> Iterator[None]:
     from dxjoin import execution
 
-    with execution.local_cluster(workers):
+    with execution.local_cluster(workers) as client:
         yield
+        # So many workers close slowly, and each would log the heartbeat that it misses meanwhile.
+        client.run(logging.disable)
 
 
 def _integers(rows: int, coincide: int) -> dict[str, Any]:

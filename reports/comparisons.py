@@ -16,6 +16,8 @@ from reports.records import OK
 
 FASTER, SAME, OPEN = "faster", "the same within 10%", "not settled"
 CONFIDENCE = 0.95
+FIRM = 0.999
+"""The confidence that is asked of rounds in which other programs were busy."""
 MARGIN = 1.10
 LEAST_LEAD = 1.05
 """A lead must be surely more than this, so that looking after every round does not invent one."""
@@ -94,7 +96,7 @@ class Comparison:
 
     @cached_property
     def verdict(self) -> str:
-        return self.ratio.verdict()
+        return self.ratio.verdict(FIRM if self.disturbed else CONFIDENCE)
 
     @property
     def rounds(self) -> int:
@@ -135,6 +137,12 @@ def compare(first: Cell | None, second: Cell | None) -> Comparison | None:
         return None
     ratio = Ratio.of(list(logs.values()))
     return Comparison(first, second, ratio, frozenset(logs), len(used) > len(quiet))
+
+
+def overall(found: Sequence[Comparison]) -> tuple[Ratio, str]:
+    """The geometric mean of some comparisons, and its verdict."""
+    mean = Ratio.mean([each.ratio for each in found])
+    return mean, mean.verdict(FIRM if any(each.disturbed for each in found) else CONFIDENCE)
 
 
 def across(results: Results, first: str, second: str) -> list[Comparison]:

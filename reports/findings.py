@@ -73,19 +73,18 @@ def summary(found: Sequence[Comparison], first: str, second: str) -> Finding | N
     """The comparisons' first cells, called `first`, against their second ones."""
     if not found:
         return None
-    mean = Ratio.mean([each.ratio for each in found])
+    mean, verdict = comparisons.overall(found)
     wins = sum(each.winner is each.first for each in found)
     losses = sum(each.winner is each.second for each in found)
-    if mean.log < 0 and mean.verdict() == FASTER:
+    if mean.log < 0 and verdict == FASTER:
         first, second, mean, wins, losses = second, first, mean.inverse, losses, wins
-    verdict, several = mean.verdict(), len(found) > 1
     headline = {
         FASTER: f"{first} is {words.times(mean.value)} as fast as {second}",
         SAME: f"{first} and {second} are {SAME}",
         OPEN: f"{first} against {second} is {OPEN}",
     }[verdict]
     points = [point(each) for each in found]
-    if not several:
+    if len(found) == 1:
         return Finding(headline, "", points, verdict)
     headline += f", on average over these {len(found)} cases"
     if verdict == FASTER and losses:

@@ -108,7 +108,7 @@ def _good_estimates(results: Results) -> Finding:
         FASTER: "On average, yes" if means[good].log > 0 else "No: on average Greedy is faster",
         SAME: f"On average they are {SAME}",
         OPEN: "Not settled",
-    }[means[good].verdict()]
+    }[comparisons.overall(compared[good])[1]]
     points = []
     for name, found in compared.items():
         wins = sum(each.winner is each.first for each in found)

@@ -138,6 +138,7 @@ def timed_finding(case: Results) -> Finding | None:
     worst, taken = contest.against[-1], takers(case)
     # These two are the extremes of all the pairs, and the verdict must allow for that.
     verdict = worst.ratio.verdict(1 - (1 - CONFIDENCE) / math.comb(len(trees), 2))
+    verdict = verdict if verdict == worst.verdict else OPEN
     lead = {
         FASTER: f"the fastest is {words.times(worst.ratio.value)} as fast as the slowest",
         SAME: f"all are {SAME}",

@@ -115,6 +115,8 @@ def lines(
         _scale(axis, panels if one_scale else [panel])
         title(axis, panel.title)
     legend(figure, axes)
+    if len(palette) > 1:
+        caption = f"{caption} Marks that belong to one value are set side by side.".strip()
     return Figure(name, figure, caption)
 
 
@@ -244,7 +246,9 @@ def _draw_lines(axis: Axes, panel: Panel, palette: dict[str, str]) -> None:
             axis.plot([x, x], [found.low, found.high], linewidth=1.2, **shared)
 
     xs = sorted({position(cell) for cell in panel.results})
-    if _spans_decades(xs, 20) or (len(xs) > 2 and xs[0] > 0 and xs[0] * xs[2] == xs[1] ** 2):
+    if _spans_decades(xs, 20 if panel.parameter == "coincide" else 8) or (
+        len(xs) > 2 and xs[0] > 0 and xs[0] * xs[2] == xs[1] ** 2
+    ):
         axis.set_xscale("log")
         room = (xs[-1] / xs[0]) ** 0.15
         axis.set_xlim(xs[0] / room, xs[-1] * room)

@@ -150,7 +150,8 @@ def _closing(results: Results) -> Section:
             "5%. Two are the same within 10% if the whole interval is within 10% of a tie. "
             "Anything else is not settled.",
             f"Other programs were busy during {busy:,} of the {len(runs):,} runs. Those runs are "
-            "left out wherever there are enough others."
+            "left out wherever there are enough others. A comparison that needs them is settled "
+            "only at 99.9% confidence."
             if busy
             else None,
             tables.outcomes(results),

@@ -9,7 +9,7 @@ from reports.records import OK
 def entry(cell: Cell | None, metric: str = "seconds", best: bool = False) -> Entry:
     """A cell's median above the range of its runs, or else its outcome."""
     if cell is None:
-        return Entry("")
+        return Entry("not run", tone="quiet")
     if cell.status != OK:
         return Entry(cell.status, tone="bad")
     if (found := cell.spread(metric)) is None:

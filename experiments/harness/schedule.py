@@ -14,13 +14,11 @@ from typing import Protocol
 from experiments.design import Case, Variant
 from experiments.harness.ledger import Ledger, key
 from reports.cells import Results
-from reports.comparisons import LEAST_LEAD, MARGIN, OPEN, Comparison
+from reports.comparisons import FIRM, LEAST_LEAD, MARGIN, OPEN, Comparison
 from reports.questions import Question
 
 LEAST_ROUNDS = 2
 MOST_ROUNDS = 120
-_FIRM = 0.999
-"""A comparison is left alone only at this confidence, or a lucky round would close it."""
 _CONFIRMING = 0.15
 """What it is worth to make a settled comparison firm, where settling it is worth 1."""
 _MOST_GROWTH = 3
@@ -153,7 +151,8 @@ class Rounds:
 
 
 def _firm(comparison: Comparison) -> bool:
-    return comparison.ratio.verdict(_FIRM) != OPEN and not comparison.disturbed
+    """Whether it may be left alone. At a lower confidence, a lucky round would close it."""
+    return comparison.ratio.verdict(FIRM) != OPEN and not comparison.disturbed
 
 
 def _rounds_needed(comparison: Comparison) -> float:

@@ -40,7 +40,8 @@ def _figure(name: str, results: Results, metric: str, caption: str) -> Figure | 
 
 def _saving(results: Results) -> Finding | None:
     metric = "bytes_shuffled"
-    pairs = [pair for pair in findings.pairs(results, "sort", "hash") if pair[0].median(metric)]
+    pairs = findings.pairs(results, "sort", "hash")
+    pairs = [pair for pair in pairs if all(cell.median(metric) for cell in pair)]
     if not pairs:
         return None
     shares = sorted(

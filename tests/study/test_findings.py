@@ -85,6 +85,15 @@ def test_rounds_that_another_program_disturbed_are_set_aside():
     assert found.first.median() == pytest.approx(1, rel=0.05)
 
 
+def test_disturbed_rounds_alone_settle_only_a_wide_lead():
+    def verdict(b):
+        runs = made_up(rounds=2, noise=0, a=1, b=b).records
+        return compared(Results.of(replace(run, contended_seconds=9) for run in runs)).verdict
+
+    assert compared(made_up(rounds=2, noise=0, a=1, b=1.4)).verdict == FASTER
+    assert (verdict(1.4), verdict(8)) == (OPEN, FASTER)
+
+
 def test_the_leader_is_not_the_one_that_ran_while_the_machine_was_fast():
     runs = made_up(rounds=12, drift=lambda n: 1 if n < 4 else 3, a=1, b=1.02, c=2).records
     contest = comparisons.contest(Results.of(r for r in runs if r.variant != "c" or r.round < 4))
