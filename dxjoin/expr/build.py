@@ -1,6 +1,5 @@
 """Making expressions: types are checked, casts are inserted and constants are folded."""
 
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -29,12 +28,12 @@ from dxjoin.expr.functions.base import (
 from dxjoin.expr.functions.calendar import PYTHON_DAYS
 from dxjoin.expr.functions.casts import conversion
 from dxjoin.expr.functions.comparison import COMPARISONS
+from dxjoin.expr.lookup import as_lookup
 from dxjoin.expr.show import show, symbol
 from dxjoin.expr.tree import Call, Column, Expr, Literal, calls_in
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ORDERED = ("lt", "le", "gt", "ge", "greatest", "least")
-_FEW_BRANCHES = 7
 _ONE_ROW = pl.DataFrame(height=1)
 _PLAIN_TYPES = {bool: pa.bool_(), float: pa.float64(), type(None): pa.null()}
 """To infer them, pyarrow would import pandas, which takes a quarter of a second."""
@@ -124,7 +123,7 @@ def _rank(value: Expr, type: pa.DataType) -> Expr:
     if not isinstance(value, Literal):
         return sort_key(value)
     names = type.categories.to_pylist()
-    if (own := _comparable(value, Column("", type, ""))) and own.value in names:
+    if isinstance(own := _comparable(value, Column("", type, "")), Literal) and own.value in names:
         return Literal(names.index(own.value), pa.int32())
     if value.value is not None:
         hint = suggest(str(value.value), map(str, names))
@@ -146,26 +145,7 @@ def _case(args: Sequence[Expr]) -> Expr:
     *branches, last = typed.args
     if isinstance(last, Call) and last.function == "case" and last not in calls_in(*branches):
         typed = Call("case", (*branches, *last.args), typed.type)
-    return (len(typed.args) > 2 * _FEW_BRANCHES and _lookup(typed)) or _folded(typed)
-
-
-def _lookup(case: Call) -> Expr | None:
-    *branches, default = case.args
-    table: dict[Expr, Expr] = {}
-    subjects = set()
-    for test, result in zip(branches[::2], branches[1::2], strict=True):
-        if not (isinstance(test, Call) and test.function in ("eq", "in")):
-            return None
-        subject, *keys = test.args
-        subjects.add(subject)
-        if not all(isinstance(k, Literal) and k.type == types.decoded(subject.type) for k in keys):
-            return None
-        for key in keys:
-            table.setdefault(key, result)
-    constant = all(isinstance(result, Literal) for result in (*table.values(), default))
-    if len(subjects) > 1 or not constant or types.is_float(subject.type):
-        return None
-    return Call("lookup", (subject, *itertools.chain(*table.items()), default), case.type)
+    return as_lookup(typed) or _folded(typed)
 
 
 def _typed(function: str, args: Sequence[Expr]) -> Call:

@@ -14,6 +14,8 @@ from sqlglot.tokens import Token, TokenType
 _MARK = "\0"
 _OWN_SYNTAX = {"CAST", "TRY_CAST", "EXTRACT", "SUBSTRING", "TRIM", "POSITION", "CASE", "IF", "MAP"}
 _TRANSLATED = {*DuckDBParser.FUNCTIONS, *DuckDBParser.FUNCTION_PARSERS} - _OWN_SYNTAX
+_WEEKDAYS = ("DAYOFWEEK", "DOW", "WEEKDAY")
+"""The parts whose EXTRACT it translates too."""
 _NAMES = {*DuckDBParser.FUNC_TOKENS, TokenType.IDENTIFIER}
 _BEFORE_STAR_CLAUSE = (TokenType.STAR, TokenType.R_PAREN, TokenType.VAR, TokenType.IDENTIFIER)
 _JOIN_WORDS = (TokenType.JOIN, TokenType.CROSS)
@@ -30,9 +32,7 @@ def marked(tokens: list[Token]) -> list[Token]:
             in_star = kind == TokenType.REPLACE and before.token_type in _BEFORE_STAR_CLAUSE
             if word in _TRANSLATED and kind in _NAMES and not in_star:
                 token.text += _MARK
-        elif (
-            word in DuckDBParser.EXTRACT_FUNCTIONS and tokens[number - 2].text.upper() == "EXTRACT"
-        ):
+        elif word in _WEEKDAYS and tokens[number - 2].text.upper() == "EXTRACT":
             token.text += _MARK
     return tokens
 

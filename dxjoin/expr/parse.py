@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from sqlglot import exp
 from sqlglot.dialects.duckdb import DuckDB
-from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
 from sqlglot.tokens import Token, TokenType
 
 from dxjoin.errors import QueryError
@@ -16,7 +16,8 @@ from dxjoin.expr.parameters import Parameters, numbered, supply
 Syntax = Any
 """A node of sqlglot's tree."""
 
-_DIALECT = DuckDB()
+_DIALECT: Any = DuckDB()
+_DIALECT.INDEX_OFFSET = 0  # Or some versions of sqlglot make `l[1]` into `l[0]`.
 _QUERY_STARTS = (
     TokenType.SELECT,
     TokenType.WITH,
@@ -110,7 +111,7 @@ def _brief(text: str) -> str:
 
 def written(node: Syntax) -> str:
     """The node as SQL text."""
-    return node.sql(dialect=_DIALECT, comments=False, unsupported_level=None)
+    return node.sql(dialect=_DIALECT, comments=False, unsupported_level=ErrorLevel.IGNORE)
 
 
 def refuse(what: str, node: Syntax = None) -> NoReturn:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dxjoin import expr, thresholds
+from dxjoin import expr, thresholds, types
 from dxjoin.expr.tree import Column, Expr, columns_of, conjunction, conjuncts, ids_of
 from dxjoin.kernels.gather import flags_of, take
 from dxjoin.kernels.rows import Rows
@@ -28,9 +28,9 @@ def _passing(rows: Rows, term: Expr) -> np.ndarray:
     if rows.height > thresholds.KERNEL_ROWS:
         rows, short = shortened(rows, {"": term})
         term = short[""]
-    if isinstance(term, Column) and (encoded := rows.encoded(term.id))[1] is not None:
-        values, codes = encoded
-        if len(values) <= rows.height:
+    if isinstance(term, Column) and types.is_boolean(term.type):
+        values, codes = rows.encoded(term.id)
+        if codes is not None and len(values) <= rows.height:
             return take(flags_of(values.fill_null(False)), codes)
     return flags_of(expr.mask(term, rows.frame(ids_of(columns_of(term)))))
 

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from dxjoin import types
 from dxjoin.errors import QueryError
-from dxjoin.expr import call, cast, literal, show, struct
+from dxjoin.expr import call, cast, literal, show
 from dxjoin.expr.functions.base import BOOLEAN, a_boolean
 from dxjoin.expr.parse import Syntax, allow, bare, refuse, refuse_node, written
 from dxjoin.expr.tree import AggregateCall, Expr, columns_of
@@ -141,7 +141,7 @@ class Binder:
                     )
                 return self.extension(node, self)
             case exp.Dot() | exp.Bracket() | exp.Array() | exp.Struct() | exp.Tuple():
-                return self._nested_value(node)
+                return access.nested_value(node, self.bind)
             case exp.BitwiseNot():
                 return call("bitwise_not", self.bind(node.this))
             case exp.Extract():
@@ -182,34 +182,6 @@ class Binder:
         for scope in self.scopes[1:]:
             found = found or scope.find(name, table)
         return found.column if found else None
-
-    def _nested_value(self, node: Syntax) -> Expr:
-        match node:
-            case exp.Dot(expression=exp.Identifier()):
-                return access.member(self.bind(node.this), node.expression.name)
-            case exp.Bracket(expressions=[exp.Slice() as ends]):
-                allow(ends, "this", "expression")
-                first = self.bind(ends.this) if ends.this else literal(1)
-                last = self.bind(ends.expression) if ends.expression else literal(-1)
-                return access.part(self.bind(node.this), first, last)
-            case exp.Bracket(expressions=[key]):
-                return access.element(self.bind(node.this), self.bind(key))
-            case exp.Array() if not any(isinstance(x, exp.Query) for x in node.expressions):
-                return call("list_value", *map(self.bind, node.expressions))
-            case exp.Struct() | exp.Tuple() | exp.Anonymous() if node.expressions:
-                return self._struct(node.expressions, node.name.lower() == "struct_pack")
-        refuse_node(node)
-
-    def _struct(self, items: list[Syntax], packed: bool) -> Expr:
-        fields = {}
-        for number, item in enumerate(items, 1):
-            named = isinstance(item, exp.PropertyEQ)
-            name = item.this.name if named else f"v{number}"
-            name = item.name if packed and isinstance(item, exp.Column) else name
-            if name in fields:
-                raise QueryError(f"A struct has two fields named {name!r}.")
-            fields[name] = self.bind(item.expression if named else item)
-        return struct(fields)
 
     def _operands(self, node: Syntax) -> tuple[Expr, Expr]:
         return self.bind(node.this), self.bind(node.expression)
@@ -297,7 +269,7 @@ class Binder:
         if name in AGGREGATE_NAMES:
             return self._grouped(node)
         if name in ("struct_pack", "row"):
-            return self._nested_value(node)
+            return access.nested_value(node, self.bind)
         if name in ("date_add", "dateadd") and len(args) == 2:
             return self._binary("add", *args)
         if name == "time_bucket" and args and is_interval(args[0]):

@@ -30,6 +30,6 @@ def sortable(values: pl.Expr, type: pa.DataType) -> pl.Expr:
     if is_list(type):
         return values.list.eval(inner(pl.element(), decoded(type).field(0)))
     if is_struct(type):
-        fields = {str(n): inner(values.struct[n], field) for n, field in enumerate(decoded(type))}
-        return pl.when(values.is_not_null()).then(pl.struct(**fields))
+        fields = [inner(values.struct[n], own).alias(str(n)) for n, own in enumerate(decoded(type))]
+        return pl.when(values.is_not_null()).then(pl.struct(fields))
     return values

@@ -3,7 +3,6 @@
 An interval that is a value is a fixed duration. Months exist only as `add_months`.
 """
 
-import re
 from collections.abc import Callable, Sequence
 
 import polars as pl
@@ -92,15 +91,6 @@ PARTS = _CLOCK | {
     "epoch": lambda x: quotient(x.dt.epoch("us"), 1e6),
 }
 PART_FUNCTIONS = (*PARTS, "dayofweek", "weekday", "dayofyear", "dayofmonth", "weekofyear")
-
-# The specifiers that mean the same to DuckDB and to Polars, and those that are spelled otherwise.
-_SPECIFIERS = {
-    **{f"%{letter}": f"%{letter}" for letter in "aAbBdGHIjmMpSuUVwWyY%"},
-    **{f"%-{letter}": f"%-{letter}" for letter in "dHIjmMSy"},
-    "%f": "%6f",
-    "%g": "%3f",
-}
-_DEFAULTS = {"YyG": "1900", "mbBjUVW": "01", "djUVW": "01", "HI": "00", "M": "00"}
 
 
 def unit_named(name: object, known: Sequence[str] = _UNITS) -> str:
@@ -206,35 +196,6 @@ def _whole_units(call: Call, _: pl.Expr, start: pl.Expr, end: pl.Expr) -> pl.Exp
     return months // MONTHS[unit] * (end.to_physical() - start.to_physical()).sign()
 
 
-def _format(arg: Expr) -> str:
-    def translate(match: re.Match[str]) -> str:
-        if match[0] not in _SPECIFIERS:
-            raise QueryError(f"The date format {match[0]!r} is not supported.")
-        return _SPECIFIERS[match[0]]
-
-    return re.sub("%-?.?", translate, constant(arg, "A date format") or "")
-
-
-def _format_rule(rule: Rule) -> Rule:
-    def checked(args: Sequence[Expr]) -> Signature | None:
-        if signature := rule(args):
-            _format(args[1])
-        return signature
-
-    return checked
-
-
-def _parse(call: Call, text: pl.Expr, _: pl.Expr) -> pl.Expr:
-    """What the format leaves out is as in 1900-01-01 00:00."""
-    format = _format(call.args[1])
-    given = set(re.findall("%-?(.)", format))
-    for letters, default in _DEFAULTS.items():
-        if given.isdisjoint(letters):
-            format, text = f"{format}|%{letters[0]}", text + f"|{default}"
-    strict = call.function == "strptime"
-    return text.str.to_datetime(format, time_unit="us", strict=strict)
-
-
 def _difference_rule(args: Sequence[Expr]) -> Signature | None:
     if any(a_moment(arg) is None for arg in args) or (type := common_type(args)) is None:
         return None
@@ -282,24 +243,11 @@ def _shifting(rule: Rule, apply: Callable[[pl.Expr, pl.Expr], pl.Expr]) -> Funct
     return calendar(Function(rule, _on_ticks(apply), always), keeps=_gives_moment)
 
 
-_PARSE = _format_rule(takes(a_text, a_text, gives=TIMESTAMP))
-
 FUNCTIONS = {
     "date_part": calendar(Function(_part_rule, _part)),
     "date_trunc": calendar(Function(_unit_rule(1), _truncate), keeps=True),
     "date_diff": calendar(Function(_unit_rule(2, BIGINT), _boundaries)),
     "date_sub": calendar(Function(_unit_rule(2, BIGINT), _whole_units)),
-    "strftime": calendar(
-        Function(
-            _format_rule(takes(a_timestamp, a_text, gives=TEXT)),
-            lambda call, value, _: value.dt.to_string(_format(call.args[1])),
-        ),
-        keeps=True,
-    ),
-    "strptime": Function(_PARSE, _parse, always),
-    "try_strptime": Function(_PARSE, _parse),
-    "dayname": calendar(simple(takes(a_moment, gives=TEXT), lambda x: x.dt.to_string("%A"))),
-    "monthname": calendar(simple(takes(a_moment, gives=TEXT), lambda x: x.dt.to_string("%B"))),
     "last_day": calendar(simple(takes(a_moment, gives=DATE), lambda x: x.dt.month_end())),
     "is_infinite_moment": Function(
         takes(a_moment, gives=BOOLEAN),

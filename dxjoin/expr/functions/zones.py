@@ -96,7 +96,8 @@ def _bucket_rule(args: Sequence[Expr]) -> Signature | None:
     if len(args) not in (2, 3) or any(a_moment(arg) is None for arg in args[1:]):
         return None
     width = constant(args[0], "The width of a bucket")
-    if not isinstance(width, int | timedelta) or not width > width * 0:
+    size = width.total_seconds() if isinstance(width, timedelta) else width
+    if not isinstance(size, int | float) or size <= 0:
         raise QueryError("The width of a bucket must be a positive INTERVAL.")
     type = a_timestamp(args[1])
     dates = all(types.is_date(arg.type) for arg in args[1:])
