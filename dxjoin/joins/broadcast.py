@@ -22,12 +22,14 @@ class Broadcast:
         # Each worker indexes the whole of the small table, on one thread.
         touched = small.rows + large.rows / model.threads
         touched *= SORTED_VISITS if join.ordered else 1
+        # A large table also misses the cache as it is cleared, and as its columns are gathered.
+        missing = touched + small.rows / 2 + join.pairs / model.threads
         return Work(
             stages=1,
             held_bytes=small.bytes,
             sent_bytes=small.bytes * model.remote_share,
             hashed_rows=touched + small.rows,
-            missed_rows=touched * max(1 - CACHE_BYTES / max(small.table_bytes, 1), 0),
+            missed_rows=missing * max(1 - CACHE_BYTES / max(small.table_bytes, 1), 0),
             output_rows=join.pairs / model.threads,
         )
 

@@ -12,16 +12,29 @@ from dxjoin.cost.profile import UNKNOWN_SELECTIVITY, Profile, joined
 from dxjoin.expr.inequalities import compares_columns, search_for
 from dxjoin.expr.tree import Column, Expr, columns_of, conjunction, ids_of
 from dxjoin.joins import JoinFacts
+from dxjoin.joins.method import Ordered
 from dxjoin.options import Options
-from dxjoin.plan.logical import Key
-from dxjoin.plan.physical import HashJoin, Node, Problem, Region, Transfer, preserves
+from dxjoin.plan.logical import Key, Project, Scan
+from dxjoin.plan.physical import (
+    Choice,
+    HashJoin,
+    Node,
+    Operator,
+    Problem,
+    Region,
+    Transfer,
+    preserves,
+)
+from dxjoin.planner.bound_filters import pays, reach_of_left, reaches, share_within
 from dxjoin.planner.methods import Chooser
 from dxjoin.planner.ordering import order_joins
 from dxjoin.planner.transfers import Reduction
-from dxjoin.scheduler import Graph, Tree, members, tables_of
+from dxjoin.scheduler import Graph, Tree, greedy, members, tables_of
 from dxjoin.scheduler.connectivity import component
 
 _LEAST_SAMPLE_VISITS = 6_000_000
+_CLEARLY_CHEAPER = 0.8
+"""Filters also make a plan safe against wrong estimates, so they keep a close call."""
 
 
 class RegionPlanner:
@@ -70,23 +83,24 @@ class RegionPlanner:
         self._reducing = options.enabled("reduce") and problem.method in (None, "auto")
         self._chooser = Chooser(problem.method or options.method, self._reducing)
         self._size = cache(self._sized)
+        self._within: dict[int, float] = {}
+        """For a table with a filter on its bounds, the share of its rows that are left."""
 
     def plan(self) -> Region:
         problem, options = self._problem, self._options
         self._estimator.rows(self._everything)  # First, while the estimator's budget is whole.
-        if self._reducing:
-            self._reduction.plan(
-                lambda table: not preserves(problem.how, "right" if table else "left"),
-                always=options.reduce is True,
-            )
         graph = Graph(tuple("+".join(names) for names in problem.names), self._neighbours())
-        tree = (
-            order_joins(graph, self, options.order, self._work) if len(graph.names) > 2 else (0, 1)
-        )
+        by_bounds: list[Transfer] = []
+        if self._reducing:
+            self._reduction.plan(self._may_filter, always=options.reduce is True)
+        tree = self._ordered(graph)
+        if self._reduction.edges and options.reduce is not True:
+            tree = self._cheaper_with_or_without_filters(graph, tree)
         root = self._built(tree)
         assert isinstance(root, HashJoin)
         kept = {node.id: self.rows(1 << n) for n, node in enumerate(problem.inputs)}
         transfers = tuple(map(self._transfer, self._reduction.edges, self._reduction.source_rows))
+        transfers += tuple(by_bounds)
         region = Region(problem.columns, root.rows, root.label, problem, transfers, root, kept)
         self._profiles[region.id] = self._profiles[root.id]
         return region
@@ -96,6 +110,72 @@ class RegionPlanner:
 
     def join(self, left: int, right: int) -> float:
         return self._chooser.seconds(self._facts(left, right))
+
+    def _ordered(self, graph: Graph) -> Tree:
+        if len(graph.names) == 2:
+            return 0, 1
+        return order_joins(graph, self, self._options.order, self._work)
+
+    def _cheaper_with_or_without_filters(self, graph: Graph, tree: Tree) -> Tree:
+        """Each filter seemed to pay, but an order that starts from few rows may need none."""
+        reduction = self._reduction
+        if reduction.spares_work_below():
+            return tree
+        reduced, size = self._seconds(tree) + reduction.seconds(), self._size
+        self._reduction, self._size = reduction.without_filters(), cache(self._sized)
+        trees = [tree]
+        if self._options.order in ("auto", "dp", "greedy") and len(graph.names) > 2:
+            trees.append(greedy(graph, self))
+        best = min(trees, key=self._seconds)
+        # Where joins multiply rows, a wrong estimate costs far more than the filters do.
+        if self._seconds(best) < _CLEARLY_CHEAPER * reduced and not self._multiplies(best):
+            return self._ordered(graph)
+        self._reduction, self._size = reduction, size
+        return tree
+
+    def _multiplies(self, tree: Tree) -> bool:
+        """Whether a join before the last gives more rows than went into it."""
+        parts = (
+            [part for part in tree if isinstance(part, tuple)] if isinstance(tree, tuple) else []
+        )
+        return any(
+            self.rows(tables_of(part)) > sum(self.rows(tables_of(own)) for own in part)
+            or self._multiplies(part)
+            for part in parts
+        )
+
+    def _seconds(self, tree: Tree) -> float:
+        if isinstance(tree, int):
+            return 0
+        return self.join(tables_of(tree[0]), tables_of(tree[1])) + sum(map(self._seconds, tree))
+
+    def _may_filter(self, table: int) -> bool:
+        return not preserves(self._problem.how, "right" if table else "left")
+
+    def _bound_filters(self) -> list[Transfer]:
+        problem, inputs = self._problem, self._inputs
+        predicates = [predicate for predicate, _ in self._predicates]
+        pairs = [
+            tuple(members(tables)) for tables in sorted(self._bounded) if tables.bit_count() == 2
+        ]
+        transfers = []
+        for source, target in [(0, 1)] if problem.nearest else pairs + [p[::-1] for p in pairs]:
+            if not self._may_filter(target):
+                continue
+            ends = inputs[target], inputs[source]
+            found = (
+                reach_of_left(problem.nearest) if problem.nearest else reaches(predicates, *ends)
+            )
+            shares = {reach: share_within(reach, *ends) for reach in found}
+            if not shares:
+                continue
+            reach = min(shares, key=shares.__getitem__)
+            rows = [inputs[t].rows * self._reduction.kept(1 << t) for t in (target, source)]
+            if self._options.reduce is True or pays(shares[reach], *rows, self._model):
+                self._within[1 << target] = min(self._within.get(1 << target, 1), shares[reach])
+                nodes = problem.inputs[source], problem.inputs[target]
+                transfers.append(Transfer(*nodes, (), rows[1], reach))
+        return transfers
 
     def _shares(self) -> list[tuple[int, float]]:
         """For each set of tables with predicates on it, the share of its join that they leave."""
@@ -146,7 +226,7 @@ class RegionPlanner:
     def _sized(self, tables: int) -> Size:
         rows = self._estimator.rows(tables) * self._reduction.kept(tables)
         if tables & (tables - 1) == 0:
-            table = tables.bit_length() - 1
+            table, rows = tables.bit_length() - 1, rows * self._within.get(tables, 1)
             return Size(rows, self._inputs[table].width(self._problem.inputs[table].columns))
         return Size(rows, 8 + sum(self._output_widths[table] for table in members(tables)))
 
@@ -158,7 +238,7 @@ class RegionPlanner:
         if not (problem.nearest or any(t & left and t & right for t in self._bounded)):
             return JoinFacts(problem.how, *sizes, pairs, self._model)
         keyed = any(tables & left and tables & right for _, tables in self._classes)
-        ordered = "as-of" if problem.nearest else "range"
+        ordered: Ordered = "as-of" if problem.nearest else "range"
         return JoinFacts(problem.how, *sizes, pairs, self._model, ordered, keyed)
 
     def _built(self, tree: Tree) -> Node:
@@ -185,6 +265,9 @@ class RegionPlanner:
         columns = self._needed(a | b, left.columns + right.columns)
         rows = facts.pairs if problem.how == "inner" else self._outer_rows(facts.pairs)
         filters = self._reduction.sent_bytes if a | b == self._everything else 0
+        choice = self._chooser.choose(facts, filtered)
+        small = left if choice.build == "left" else right
+        sent = 0 if self._is_read_by_all(choice, small) else self._chooser.sent_bytes(facts)
         join = HashJoin(
             columns,
             rows,
@@ -195,15 +278,28 @@ class RegionPlanner:
             keys,
             condition,
             problem.mark,
-            self._chooser.choose(facts, filtered),
+            choice,
             self._chooser.seconds(facts),
             problem.nearest,
             problem.totals,
-            self._chooser.sent_bytes(facts) + filters,
+            sent + filters,
         )
         inputs = [self._profiles[left.id], self._profiles[right.id]]
         self._profiles[join.id] = joined(inputs, rows, columns)
         return join
+
+    def _is_read_by_all(self, choice: Choice, small: Node) -> bool:
+        """Workers read a table for themselves, unless filters leave little of it."""
+        if choice.forced or choice.method.name != "broadcast" or small not in self._problem.inputs:
+            return False
+        table = self._problem.inputs.index(small)
+        while isinstance(small, Operator) and isinstance(small.logical, Project):
+            small = small.inputs[0]
+        if not (isinstance(small, Operator) and isinstance(small.logical, Scan)):
+            return False
+        filtered = any(target == table for _, target, _ in self._reduction.edges)
+        stored = small.logical.source.kind == "parquet"
+        return stored and not filtered and small.rows > self._inputs[table].work / 2
 
     def _needed(self, tables: int, available: tuple[Column, ...]) -> tuple[Column, ...]:
         """The columns that the parent, or a join still to come, reads."""

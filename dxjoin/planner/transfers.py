@@ -20,6 +20,8 @@ from dxjoin.joins.bloom import FILTER_BYTES_PER_KEY
 
 _USEFUL_SHARE = 0.8
 _MOST_TABLES_FORESEEN = 16
+_DECODING = 4
+"""To read and decode a byte costs as much as to hold this many."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,24 @@ class Reduction:
             self._steps += offers(table, back[:position])
         if not always:
             self._steps = self._paying()
+
+    def without_filters(self) -> "Reduction":
+        return Reduction(self._estimator, self._widths, self._model)
+
+    def seconds(self) -> float:
+        """What the filters cost, less the reading that they save. Joins are priced elsewhere."""
+        total = 0.0
+        for step in self._steps:
+            dropped = step.target_rows * (1 - step.share) * self._widths[step.edge[1]]
+            unread = Work(held_bytes=_DECODING * dropped / self._model.threads)
+            total += self._model.seconds(self._work(step))
+            total -= self._model.seconds(unread) if self._skips(step) else 0
+        return total
+
+    def spares_work_below(self) -> bool:
+        """Whether a filter goes down into joins or aggregates, where its saving is not known."""
+        targets = (self._estimator.profiles[step.edge[1]] for step in self._steps)
+        return any(profile.work > profile.unfiltered or not profile.sample for profile in targets)
 
     def kept(self, tables: int) -> float:
         """The share of this set's join that the filters from outside it leave."""
@@ -147,7 +167,10 @@ class Reduction:
         return Work(
             stages=2,  # One to hold the source, and one to fill the filter.
             held_bytes=4 * step.source_rows * keys.profile.width(keys.columns) / model.threads,
-            sent_bytes=step.source_rows * FILTER_BYTES_PER_KEY * model.remote_share * 2,
+            sent_bytes=min(step.source_rows, keys.distinct)
+            * FILTER_BYTES_PER_KEY
+            * model.remote_share
+            * 2,
             filtered_rows=(2 * step.source_rows + step.target_rows) / model.threads,
         )
 
@@ -165,16 +188,10 @@ class Reduction:
         # A large table that streams past a small one is never held, split or sent.
         streams = partner.table_bytes < min(size.table_bytes, CACHE_BYTES)
         moved = 0 if streams else size.bytes
-        # Where the target is sorted by an integer key, whole blocks are never read.
-        end = estimator.link(step.edge).target
-        skips = (
-            end.profile.facts[end.columns[0]].bounds
-            and end.sample
-            and end.sample.is_sorted(end.columns[0].id)
-        )
+        skips = self._skips(step)
         return model.seconds(
             Work(
-                held_bytes=(moved + (4 * size.bytes if skips else 0)) / model.threads,
+                held_bytes=(moved + (_DECODING * size.bytes if skips else 0)) / model.threads,
                 split_bytes=moved / model.threads,
                 sent_bytes=moved * model.remote_share / model.workers,
                 hashed_rows=2 * rows / model.threads,
@@ -182,4 +199,12 @@ class Reduction:
                 missed_rows=((0 if streams else rows) + max(pairs - size.rows, 0)) / model.threads,
                 output_rows=pairs / model.threads,
             )
+        )
+
+    def _skips(self, step: _Step) -> bool:
+        """Where the target is sorted by an integer key, whole blocks are never read."""
+        end = self._estimator.link(step.edge).target
+        column = end.columns[0]
+        return bool(
+            end.profile.facts[column].bounds and end.sample and end.sample.is_sorted(column.id)
         )

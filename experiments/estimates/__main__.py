@@ -18,7 +18,7 @@ from experiments.harness import variants
 from generators import Joins, chain, checks
 from reports.records import OK, SKIPPED
 
-ITEMS = ("q-error", "job", "many-tables", "written-orders")
+ITEMS = ("q-error", "layers", "job", "many-tables", "written-orders")
 
 
 def flags(parser: ArgumentParser) -> None:
@@ -36,6 +36,8 @@ def cases(given: Namespace) -> list[Case]:
     for name in filtered.SCHEMAS:
         run = partial(filtered.measure, name, queries, 0.01 if given.quick else 1)
         found.append(Case("q-error", {"data": name}, None, [Variant("dxjoin", run)]))
+        layered = Variant("dxjoin", partial(run, layered=True))
+        found.append(Case("layers", {"data": name}, None, [layered]))
 
     job = given.job
     if job:
@@ -57,7 +59,7 @@ def cases(given: Namespace) -> list[Case]:
         seed=given.seed,
     )
     found.append(_written_orders("written-orders", mixed, 3 if given.quick else 20))
-    return [case for case in found if case.sweep in given.items]
+    return [case for item in ITEMS for case in found if case.sweep == item in given.items]
 
 
 def _order_job(scheduler: Scheduler, folder: Path | None, _: Trial) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import random
+import re
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -96,8 +97,13 @@ SCHEMAS = {
 }
 
 
-def measure(name: str, count: int, tpch_scale: float, trial: Trial) -> dict[str, Any]:
-    """Each query, with `explain()`'s estimate of its rows and their real number."""
+def measure(
+    name: str, count: int, tpch_scale: float, trial: Trial, layered: bool = False
+) -> dict[str, Any]:
+    """Each query, with `explain()`'s estimate of its rows and their real number.
+
+    `layered` queries have a union or an aggregate between their tables and their last join.
+    """
     schema, folder = SCHEMAS[name], Path(trial.output)
     if schema.package is None:
         if not tpch_generator():
@@ -117,7 +123,7 @@ def measure(name: str, count: int, tpch_scale: float, trial: Trial) -> dict[str,
         size = 2 + number % 4
         real = 0
         while not real:  # an empty result is easy to estimate, and would flatter the figures
-            sql = random_query(rng, schema, values, size)
+            sql = random_query(rng, schema, values, size, layered)
             query = dx.sql(sql, tables=tables).options(seed=trial.seed)
             real = query.count()
         estimated = query.explain().to_dict()["estimated_rows"]
@@ -127,7 +133,7 @@ def measure(name: str, count: int, tpch_scale: float, trial: Trial) -> dict[str,
 
 
 def random_query(
-    rng: random.Random, schema: Schema, values: dict[str, pl.DataFrame], size: int
+    rng: random.Random, schema: Schema, values: dict[str, pl.DataFrame], size: int, layered: bool
 ) -> str:
     """A random tree of links, with one to three filters whose constants come from random rows."""
     ends = {link: {side.split(".")[0] for side in link.split()[:3:2]} for link in schema.links}
@@ -141,9 +147,25 @@ def random_query(
     for table, column in rng.sample(columns, min(len(columns), rng.randint(1, 3))):
         known = values[table][column].drop_nulls()
         conditions.append(f"{table}.{column} {_comparison(rng, known[rng.randrange(len(known))])}")
-    first = tables[0]
+    first, where = tables[0], " and ".join(conditions)
     selected = f"{first}.{values[first].columns[0]}"
-    return f"select {selected} from {', '.join(tables)} where {' and '.join(conditions)}"
+    if layered:
+        table = rng.choice(tables)
+        read = dict.fromkeys(re.findall(rf"\b{table}\.(\w+)", f"{selected} {where}"))
+        tables[tables.index(table)] = _layer(rng, table, ", ".join(read), values[table])
+    return f"select {selected} from {', '.join(tables)} where {where}"
+
+
+def _layer(rng: random.Random, table: str, columns: str, values: pl.DataFrame) -> str:
+    """The table's columns through an aggregate, or a union of two overlapping parts, or both."""
+    parts = []
+    for column in rng.choices(values.columns, k=2):
+        known = values[column].drop_nulls()
+        test = _comparison(rng, known[rng.randrange(len(known))])
+        parts.append(f"select {columns} from {table} where {column} {test}")
+    union = f"({' union all '.join(parts)})"
+    grouped = [f"(select {columns}, count(*) from {rows} group by all)" for rows in (table, union)]
+    return f"{rng.choice([union, *grouped])} {table}"
 
 
 def _comparison(rng: random.Random, value: Any) -> str:

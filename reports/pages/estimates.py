@@ -16,7 +16,8 @@ Samples = Mapping[str, np.ndarray]
 def build(results: Results) -> Page:
     finished = results.where(lambda cell: cell.status == OK)
     parts = [
-        _q_error(finished.where(sweep="q-error")),
+        _q_error(finished.where(sweep="q-error"), ""),
+        _q_error(finished.where(sweep="layers"), " above aggregates and unions"),
         _job(finished.where(sweep="job")),
         _orders(finished.where(sweep="many-tables"), "A join of many tiny tables"),
         _orders(finished.where(sweep="written-orders"), "One query in many written orders"),
@@ -30,7 +31,7 @@ def build(results: Results) -> Page:
     )
 
 
-def _q_error(results: Results) -> tuple[Finding, Section] | None:
+def _q_error(results: Results, where: str) -> tuple[Finding, Section] | None:
     if not results:
         return None
     runs = {cell.parameters["data"]: cell.records[0].extra for cell in results}
@@ -46,16 +47,16 @@ def _q_error(results: Results) -> tuple[Finding, Section] | None:
         [sql[i], words.count(estimated[i]), words.count(real[i])] for i in np.argsort(-every)[:10]
     ]
     finding = Finding(
-        f"The q-error is {median} at the median and {high} at the 90th percentile",
+        f"The q-error{where} is {median} at the median and {high} at the 90th percentile",
         f"Over {len(every)} filtered joins, none of them empty. "
         f"The worst is {words.figures(every.max())}.",
     )
     return finding, Section(
-        "Row estimates",
+        f"Row estimates{where}",
         [
             "The q-error is the larger of estimate / truth and truth / estimate, with both taken "
             "as at least one row.",
-            _distribution("q-error", errors, "q-error", "Share of queries"),
+            _distribution(results.cells[0].sweep, errors, "q-error", "Share of queries"),
             _percentiles("q-error", {"all": every} | errors | by_size),
             Table("The worst estimates", ["query", "estimated", "real"], worst, folded=True),
         ],

@@ -12,9 +12,8 @@ from oracle import assert_matches_duckdb, duck
 import dxjoin as dx
 import generators
 from dxjoin import execution, io
-from dxjoin.exchange.runners import InProcess
-from dxjoin.execution import calibration, measuring
 from dxjoin.exchange.in_process import InProcess
+from dxjoin.execution import calibration, measuring
 from dxjoin.options import Options
 
 RANDOM = np.random.default_rng
@@ -257,3 +256,42 @@ def test_estimates_do_not_depend_on_the_written_order(tmp_path):
         for joins in ["a join b using (x) join c using (y)", "c join b using (y) join a using (x)"]
     )
     assert forward == pytest.approx(backward)
+
+
+def test_no_filter_is_sent_where_an_order_alone_keeps_the_joins_small(tmp_path):
+    dataset = generators.chain(
+        5, rows=400_000, coincide=[5, 5, 5, 5, 100], duplicate=1, fanout=9, key_type="integer"
+    )
+    query = dx.chain(list(generators.write(dataset, tmp_path / "tables").paths.values()))
+    plan = query.explain(analyze=True)
+    assert not steps(plan, "reduce")
+    assert [join.rows for join in steps(plan, "join")] == [20_000] * 4
+
+
+def test_no_match_leaves_out_the_rows_that_another_tables_filter_dropped():
+    tables = {
+        "items": pa.table({"o": np.arange(4000) % 1000}),
+        "orders": pa.table({"o": np.arange(1000), "c": np.arange(1000) % 100}),
+        "customers": pa.table({"c": np.arange(100)}),
+    }
+    sql = "from items join orders using (o) join customers using (c) where customers.c % 10 = 0"
+    order = (("items", "orders"), "customers")
+    plan = dx.sql(sql, tables=tables).options(reduce=True, order=order).explain(analyze=True)
+    join = steps(plan, "join")[1]
+    assert (join.rows, join.facts["unmatched_left"], join.facts["unmatched_right"]) == (400, 0, 0)
+    assert "3,600 rows of items" in join.notes[-1]
+
+
+def test_estimates_pass_through_unions_and_aggregates(tmp_path):
+    tables = {"days": pa.table({"day": np.arange(70_000), "year": np.arange(70_000) // 365})}
+    for number, name in enumerate("ab"):
+        days = RANDOM(number).integers(36_500, 38_325, size=100_000)
+        tables[name] = pa.table({"day": days, "shop": days * 7 % 12})
+    both = "(select 'a' as side, * from a union all select 'b', * from b)"
+    for sql in (
+        f"from {both} join days using (day) where year = 101",
+        f"select side, shop from {both} group by all",
+        f"from (select side, shop, count(*) from {both} group by all) where shop = 3",
+        "from (select shop, day, count(*) from a group by all) join days using (day)",
+    ):
+        assert q_error(dx.sql(sql, tables=tables)) < 1.5, sql

@@ -24,13 +24,14 @@ from reports.records import Record
 
 def test_peers_agree_and_a_missing_one_is_skipped(tmp_path, monkeypatch):
     monkeypatch.setitem(ENGINES, "spark", Engine("with_spark", "a_library_that_is_missing"))
-    workloads = ["pair-10", "db-medium-left", "grouped-sum-3"]
+    workloads = ["pair-10", "db-medium-left", "grouped-sum-3", "band"]
     arguments = ["--quick", "--repeats", "1", "--out", str(tmp_path), "--workloads", *workloads]
     assert command.run(PEERS, [*arguments, "--engines", "duckdb", "dxjoin", "spark"]) == 0
     runs = records.load(tmp_path)
-    assert [run.status for run in runs] == ["ok", "ok", "skipped"] * 3
+    assert [run.status for run in runs] == ["ok", "ok", "skipped"] * 4
     ours = [(r.output_rows, r.extra["checked_against"]) for r in runs if r.variant == "dxjoin"]
-    assert ours == [(2000, "the generator"), (10_000, "duckdb"), (100, "duckdb")]
+    assert ours[:3] == [(2000, "the generator"), (10_000, "duckdb"), (100, "duckdb")]
+    assert ours[3] == (runs[9].output_rows, "duckdb") and runs[9].extra["spelling"] in (0, 1, 2)
 
 
 def test_a_run_past_its_time_is_stopped(tmp_path):
