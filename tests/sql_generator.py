@@ -31,6 +31,10 @@ FORMS = {
     "date": ["({date} + {int}::int)", "({date} + interval 1 month)::date"],
 }
 COMPARISONS = ["=", "=", "<>", "<", ">=", "is distinct from"]
+REUSED = (
+    "select k, count() v, max(m) m, sum(f) f, s, max(d) d from a group by k, s union all "
+    "select 1, v, m, f, 'a', d from b"
+)
 
 
 def tables(seed):
@@ -130,8 +134,13 @@ class Queries:
             f"(from {name} order by all limit 4)",
             f"(from {name} select k, count() v, max(m) m, sum(f) f, min(s) s, max(d) d group by k)",
             f"(select * replace (coalesce(k, 1) as k) from {name})",
+            f"(from {name} qualify rank() over (partition by k order by v desc) <= 2)",
+            f"(select * replace (count(v) over (partition by s order by k) as v) from {name})",
+            f"(from {name} {self.pick(['except', 'intersect'])} all from {self.pick('abc')})",
+            "w",
+            "w",
         ]
-        return f"{self.pick(derived) if self.chance(0.25) else name} {alias}", alias
+        return f"{self.pick(derived) if self.chance(0.35) else name} {alias}", alias
 
     def source(self, count, kinds):
         text, first = self.table()
@@ -155,7 +164,8 @@ class Queries:
         if self.chance(0.4):
             items = items[: self.pick([0, 1, 2])]
             if items:
-                ending += f" group by {', '.join(str(i + 1) for i in range(len(items)))}"
+                keys = ", ".join(str(i + 1) for i in range(len(items)))
+                ending += f" group by {self.pick(['', '', 'rollup ', 'cube '])}({keys})"
             items += [self.aggregate(scope, self.pick([*FORMS])) for _ in range(2)]
             spread = self.pick(["avg", "avg", "var_pop", "stddev"])
             items.append(f"round({spread}({self.column(scope, 'int')}), 6)")
@@ -170,4 +180,4 @@ class Queries:
             )
             ending += self.pick(["", " limit 3", " limit 5 offset 2"])
         start = "select distinct" if self.chance(0.15) else "select"
-        return f"{start} {', '.join(items)} from {source}{ending}", ordered
+        return f"with w as ({REUSED}) {start} {', '.join(items)} from {source}{ending}", ordered

@@ -125,11 +125,11 @@ class Planner:
                 return self._aggregate(node, order)
             case logical.Window() | logical.Unnest() | logical.MapBatches():
                 child = self._plan(node.child)
-                below = self._of(child)
-                if isinstance(node, logical.Window) and self._has_few_totals(node, below):
+                profile = self._of(child)
+                if isinstance(node, logical.Window) and self._has_few_totals(node, profile):
                     return self.plan(join_totals(node))
-                rows = below.rows * (_ELEMENTS if isinstance(node, logical.Unnest) else 1)
-                return self._operator(node, (child,), joined([below], rows, node.columns))
+                rows = profile.rows * (_ELEMENTS if isinstance(node, logical.Unnest) else 1)
+                return self._operator(node, (child,), joined([profile], rows, node.columns))
 
     def _aggregate(self, node: logical.Aggregate, order: tuple[SortKey, ...]) -> physical.Node:
         child = self._plan(node.child)

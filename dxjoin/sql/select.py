@@ -92,7 +92,9 @@ def bind_select(node: Syntax, tables: FromClause) -> Relation:
         inputs = set(plan.columns)
         plan = _aggregated(plan, grouping, sets, late)
         subqueries.hidden = inputs.difference(plan.columns)
-        values = [grouping.lift(value, inputs) for value in values]
+        # A constant that is a key is null in the grouping sets that lack it.
+        keys = grouping.keys if len(sets) > 1 else {}
+        values = [keys.get(value) or grouping.lift(value, inputs) for value in values]
         if kept:
             late.refuse_in("HAVING", [kept], groupings=False)
             plan = subqueries.filter(plan, grouping.lift(kept, inputs))

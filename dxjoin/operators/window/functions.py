@@ -1,6 +1,7 @@
 """Each window function, from the positions of a sheet's rows."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -42,7 +43,7 @@ def computed(call: WindowCall, at: Positions) -> pl.Series:
         case "frame_end":
             return pl.Series(at.frame(call.frame)[-1][1] - at.partition_start)
         case "count" if not call.args:
-            return pl.Series(sum(end - start for start, end in at.frame(call.frame)))
+            return pl.Series(reduce(np.add, (end - start for start, end in at.frame(call.frame))))
     try:
         return _aggregated(call, at)
     except OverflowError:

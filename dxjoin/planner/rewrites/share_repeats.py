@@ -95,7 +95,7 @@ def _shapes(nodes: list[Node]) -> dict[Node, _Shape]:
         if isinstance(plain, Aggregate):
             calls = tuple(call for _, call in plain.aggregates)
             plain = replace(plain, aggregates=())
-        family = numbers.setdefault((type(node), below, *_parameters(plain)), len(numbers))
+        family = numbers.setdefault((type(node).__name__, below, *_parameters(plain)), len(numbers))
         shapes[node] = _Shape(numbers.setdefault((family, calls), len(numbers)), family, calls)
     return shapes
 
