@@ -12,10 +12,22 @@ from dataclasses import replace
 from dxjoin.expr import call, literal
 from dxjoin.expr.parse import refuse
 from dxjoin.expr.tree import Call, Column, Expr, columns_of, conjunction, conjuncts, substitute
-from dxjoin.plan.building import where
+from dxjoin.plan.building import select, where
 from dxjoin.plan.derive import column_for, extended, same_values
-from dxjoin.plan.logical import Aggregate, Filter, Join, Limit, Node, Project, Sort, Unnest, Window
-from dxjoin.plan.traverse import expressions, fresh, walk
+from dxjoin.plan.logical import (
+    Aggregate,
+    Filter,
+    Join,
+    Limit,
+    Node,
+    Project,
+    Sort,
+    SortKey,
+    Unnest,
+    Window,
+    keeps_order,
+)
+from dxjoin.plan.traverse import children, expressions, fresh, walk, with_children
 from dxjoin.plan.windowing import Over, first_rows
 
 Pulled = tuple[Node, list[Expr]]
@@ -63,9 +75,13 @@ class Decorrelator:
             case Join(how="inner" | "left" | "semi" | "anti" | "mark"):
                 return self._pull_join(node)
             case Limit():
-                order = node.child.keys if isinstance(node.child, Sort) else ()
+                child, order = _with_order(node.child)
                 over = Over((), tuple((k.column, k.descending, k.nulls_last) for k in order))
-                return self.pull(first_rows(node.child, over, node.count, node.offset))
+                return self.pull(
+                    select(first_rows(child, over, node.count, node.offset), node.columns)
+                )
+            case Window(keys=(), order=()) if _with_order(node.child)[1]:
+                refuse("OVER () of sorted rows, in a subquery that refers to the enclosing query,")
             case Window() | Unnest() if not any(map(self._reads_outer, expressions(node))):
                 if isinstance(node, Unnest):
                     child, rising = self.pull(node.child)
@@ -189,6 +205,19 @@ def _origin(plan: Node, columns: set[Column]) -> Node:
         if join.how in ("inner", "right") and columns <= set(join.right.columns):
             return _origin(join.right, columns)
     return plan
+
+
+def _with_order(plan: Node) -> tuple[Node, tuple[SortKey, ...]]:
+    """The plan, with the columns that it is sorted by even if it dropped them, and that order."""
+    if isinstance(plan, Sort):
+        return plan, plan.keys
+    if not keeps_order(plan):
+        return plan, ()
+    child, order = _with_order(children(plan)[0])
+    if isinstance(plan, Project):
+        dropped = dict.fromkeys(key.column for key in order if key.column not in plan.columns)
+        plan = replace(plan, exprs=(*plan.exprs, *((column, column) for column in dropped)))
+    return with_children(plan, [child]), order
 
 
 def _twin(column: Column) -> Column:

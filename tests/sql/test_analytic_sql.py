@@ -70,6 +70,8 @@ select i, round(corr(i, x) over (order by i rows 4 preceding), 6) as v from a wh
 select i, lag(l) over (order by i) as v, rank() over (order by l) as r, count(*) over (partition by r) as n from n where i <> 3
 select i, (select y from b where b.k = a.k order by j desc limit 1) as v from a
 select i, (select y from b where b.j < a.i order by j desc limit 1 offset 1) as v from a
+select i, (select y from (select y from b where b.k = a.k order by j desc limit 2) limit 1) as v from a
+select 'c' as c, k, count(*) as n from a group by rollup (1, 2)
 select i from a where x in (select y from b where b.k = a.k order by j limit 2)
 select i, (select max(r) from (select rank() over (order by y) as r from b where b.k = a.k)) as v from a
 select distinct on (k) i, k from a order by k, x desc, i;

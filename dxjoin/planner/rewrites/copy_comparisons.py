@@ -6,7 +6,7 @@ from typing import cast
 
 from dxjoin.expr import call
 from dxjoin.expr.tree import Call, Column, Expr, Literal, conjuncts, substitute
-from dxjoin.plan.logical import Filter, Join, JoinGraph, Node, Project, Scan
+from dxjoin.plan.logical import AsOfJoin, Filter, Join, JoinGraph, Node, Project, Scan
 from dxjoin.plan.traverse import children, transform_down, walk, with_children
 from dxjoin.planner.rewrites.push_filters import filtered
 
@@ -58,7 +58,7 @@ def _known(node: Node, column: Column) -> list[Call]:
         match node:
             case Project() if isinstance(earlier := dict(node.exprs)[current], Column):
                 current = earlier
-            case Join(how="left" | "right" | "full"):
+            case Join() | AsOfJoin() if node.how in ("left", "right", "full"):
                 inputs = {"left": inputs[:1], "right": inputs[1:], "full": ()}[node.how]
         below = next((child for child in inputs if current in child.columns), None)
         if below is None:
