@@ -14,6 +14,12 @@ def column_for(value: Expr) -> Column:
     return value if isinstance(value, Column) else Column.new(show(value), value.type)
 
 
+def column_in(plan: Node, value: Expr) -> Column:
+    """The same, but a column of an enclosing query also gets a new one, to be copied into."""
+    outer = isinstance(value, Column) and value not in plan.columns
+    return Column.new(show(value), value.type) if outer else column_for(value)
+
+
 def extended(plan: Node, exprs: Iterable[tuple[Column, Expr]]) -> Node:
     """The plan with these columns too, unless it has them already."""
     kept: dict[Column, Expr] = {column: column for column in plan.columns}

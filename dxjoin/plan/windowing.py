@@ -15,7 +15,7 @@ from dxjoin.expr.tree import (
     substitute,
 )
 from dxjoin.plan.building import select, where
-from dxjoin.plan.derive import column_for, extended, same_values, shared
+from dxjoin.plan.derive import column_in, extended, same_values, shared
 from dxjoin.plan.logical import Aggregate, Join, Node, SortKey, Window
 from dxjoin.plan.traverse import fresh, settled
 from dxjoin.plan.window_calls import Edge, Frame, WindowCall
@@ -93,7 +93,7 @@ def _window(
     plan: Node, over: Over, calls: Mapping[Column, WindowCall], columns: dict[Expr, Column]
 ) -> Node:
     def as_column(value: Expr) -> Column:
-        return value if isinstance(value, Column) else columns.setdefault(value, column_for(value))
+        return columns.setdefault(value, column_in(plan, value))
 
     def plain(one: WindowCall) -> WindowCall:
         """What is fetched or sought from other rows must be a column."""
@@ -110,7 +110,7 @@ def _window(
 
 def _gathered(plan: Node, over: Over, frame: Frame, calls: Mapping[Column, AggregateCall]) -> Node:
     """Aggregate each partition, or each row's join with the rows of its frame, and join that on."""
-    keys = {column_for(key): key for key in over.keys}
+    keys = {column_in(plan, key): key for key in over.keys}
     plan, over = extended(plan, keys.items()), replace(over, keys=tuple(keys))
     identity, limits = list(keys), list[Column]()
     if frame != WHOLE:

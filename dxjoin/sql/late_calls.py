@@ -15,7 +15,7 @@ from dxjoin.expr import literal, show
 from dxjoin.expr.functions.base import BIGINT
 from dxjoin.expr.parse import Syntax, parse_expression, written
 from dxjoin.expr.tree import Call, Column, Expr, Literal, calls_in, columns_of
-from dxjoin.plan.derive import column_for, extended
+from dxjoin.plan.derive import column_in, extended
 from dxjoin.plan.logical import Node, Unnest
 from dxjoin.plan.window_calls import WindowCall
 from dxjoin.plan.windowing import Gathered, Over, windowed
@@ -157,7 +157,7 @@ def unnest_of(whole: Expr) -> Call:
 def unnested(plan: Node, lists: Sequence[Expr]) -> tuple[Node, list[Column]]:
     """The plan with the lists' elements side by side, and their columns."""
     elements = [Column.new(show(one := unnest_of(whole)), one.type) for whole in lists]
-    wholes = [column_for(whole) for whole in lists]
+    wholes = [column_in(plan, whole) for whole in lists]
     plan = extended(plan, zip(wholes, lists, strict=True))
     return Unnest(plan, tuple(zip(elements, wholes, strict=True))), elements
 

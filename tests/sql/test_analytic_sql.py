@@ -105,6 +105,8 @@ select unnest(e) as q from (select unnest(ll) as e from n)
 select unnest(l) as e, count(*) as c from n group by e
 select i, e from n, unnest(l) u(e) where e > 1 and i < 4
 select n.i, y from n cross join unnest(r) u(e) join b on b.k = e.k
+select i, (select max(e) from unnest(l) u(e)) as m from n
+select i, (select max(v) from (select sum(j) over (partition by a.i order by j) as v from b where b.k = a.k)) as m from a
 select * from unnest([3, 1, null]) t(v)
 select i from n where exists (select 1 from (select i as j, unnest(l) as e from n) where j = n.i and e = 2)
 """
