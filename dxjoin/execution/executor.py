@@ -153,7 +153,7 @@ class Executor:
 
 def _is_row_by_row(node: Node) -> bool:
     if isinstance(node, Region):
-        return node.problem.how == "inner"
+        return node.problem.how == "inner" and not (node.problem.nearest or node.problem.totals)
     plain = logical.Filter | logical.Project | logical.Union | logical.Sort | logical.Checked
     return isinstance(node, Operator) and isinstance(node.logical, plain)
 

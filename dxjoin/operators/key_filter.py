@@ -14,6 +14,7 @@ from dxjoin.exchange.task import QUERY, Batches, Tally, Task
 from dxjoin.expr.tree import Column, ids_of
 from dxjoin.io import pruning
 from dxjoin.io.source import KeyRanges
+from dxjoin.kernels.covers import Covered
 from dxjoin.kernels.filters import Bitmap, KeyFilter, merge_ranges
 from dxjoin.kernels.gather import take
 from dxjoin.kernels.keys import KeyColumns, Words
@@ -110,7 +111,7 @@ class RowFilter:
     """A finished filter, and the columns that it is to test."""
 
     dataset: Dataset
-    kind: KeyFilter
+    kind: KeyFilter | Covered
     columns: tuple[Column, ...]
     nulls_equal: tuple[bool, ...]
     ranges: KeyRanges | None
@@ -143,7 +144,7 @@ class RowFilter:
 @dataclass(frozen=True)
 class ApplyFilter:
     dataset: str
-    kind: KeyFilter
+    kind: KeyFilter | Covered
     keys: KeyColumns
     node: int
     source: str

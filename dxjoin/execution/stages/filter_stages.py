@@ -12,6 +12,7 @@ from dxjoin.cost.profile import Profile
 from dxjoin.errors import TooLargeError
 from dxjoin.exchange.jobs import Wave
 from dxjoin.exchange.stage import Several
+from dxjoin.execution.stages.bound_stages import bound_filter
 from dxjoin.execution.stages.stage_runner import StageRunner, new_id
 from dxjoin.execution.stages.stream import FromSource, Placed, Stream
 from dxjoin.io import pruning
@@ -42,6 +43,8 @@ class FilterMaker:
     ) -> RowFilter | None:
         """The filter for the target, or None if it would not fit and was not asked for."""
         stages, label = self._stages, transfer.source.label
+        if transfer.reach:
+            return bound_filter(stages, stream, transfer.reach, label)
         column, nulls_equal = transfer.keys[0].left, tuple(k.nulls_equal for k in transfer.keys)
         integers = nulls_equal == (False,) and types.fits_int64(column.type) and not forced
         alike = types.fits_int64(column.type) or column.type == transfer.keys[0].right.type

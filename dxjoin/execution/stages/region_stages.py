@@ -37,7 +37,7 @@ class RegionRun:
     ) -> None:
         self.region = region
         self._results, self._joins, self._stages = results, joins, stages
-        self._sent: dict[tuple[int, int], float] = {}
+        self._sent: dict[tuple[int, int, bool], float] = {}
         """For a source and a target, the rows that went into the last filter between them."""
         self._measured: set[int] = set()
 
@@ -80,7 +80,7 @@ class RegionRun:
 
     def _due(self, transfer: Transfer) -> bool:
         """A filter is sent once, and again if a new plan knows its source to have shrunk."""
-        sent = self._sent.get((transfer.source.id, transfer.target.id))
+        sent = self._sent.get(transfer.route)
         return sent is None or transfer.rows * 2 < sent
 
     def _send(self, numbers: list[int]) -> None:
@@ -99,7 +99,7 @@ class RegionRun:
         finally:
             for number, row_filter in sorted(made.items()):
                 transfer = transfers[number]
-                self._sent[transfer.source.id, transfer.target.id] = transfer.rows
+                self._sent[transfer.route] = transfer.rows
                 if row_filter:
                     self._results.restrict(transfer.target, row_filter)
         for number, row_filter in made.items():
