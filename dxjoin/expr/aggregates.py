@@ -7,14 +7,14 @@ import pyarrow as pa
 from dxjoin import types
 from dxjoin.errors import QueryError
 from dxjoin.expr.build import call, cast, literal
-from dxjoin.expr.functions.base import BIGINT, DOUBLE, TIMESTAMP, value_type
+from dxjoin.expr.functions.base import BIGINT, DOUBLE, HUGEINT, TIMESTAMP, value_type
 from dxjoin.expr.show import show
 from dxjoin.expr.tree import AggregateCall, Expr, Literal
 
 SPREADS = ("var_samp", "var_pop", "stddev_samp", "stddev_pop")
 QUANTILES = ("quantile_cont", "quantile_disc")
-_HUGEINT = pa.decimal128(types.MAX_DIGITS, 0)
-AGGREGATES = ("count", "sum", "avg", "min", "max", "any", *SPREADS)
+_BITWISE = ("bit_and", "bit_or", "bit_xor")
+AGGREGATES = ("count", "sum", "avg", "min", "max", "any", "product", *_BITWISE, *SPREADS)
 
 
 def aggregate(function: str, arg: Expr | None = None, distinct: bool = False) -> AggregateCall:
@@ -35,6 +35,10 @@ def aggregate(function: str, arg: Expr | None = None, distinct: bool = False) ->
         return AggregateCall(function, arg, value_type(arg), distinct)
     if not types.is_number(arg.type):
         raise _not_a_number(function, arg)
+    if function in _BITWISE:
+        arg = arg if types.is_integer(arg.type) else cast(arg, BIGINT)
+        return AggregateCall(function, arg, value_type(arg), distinct)
+    arg = cast(arg, DOUBLE) if function == "product" else arg
     type = _sum_type(value_type(arg)) if function == "sum" else DOUBLE
     return AggregateCall(function, arg, type, distinct)
 
@@ -50,7 +54,7 @@ def quantile(
     if not can_interpolate(arg.type):
         raise _not_a_number("quantile_cont", arg)
     type = value_type(arg)
-    type = DOUBLE if types.is_integer(type) or type in (pa.null(), _HUGEINT) else type
+    type = DOUBLE if types.is_integer(type) or type in (pa.null(), HUGEINT) else type
     type = TIMESTAMP if types.is_date(type) else type
     return AggregateCall("quantile_cont", arg, type, distinct, fraction)
 

@@ -245,8 +245,8 @@ def _read(text: str, type: pa.DataType) -> Expr:
 
 
 def _temporal_rank(arg: Expr) -> int:
-    """Operands go in the order: a moment, an interval, a number."""
-    return types.is_duration(arg.type) if types.is_temporal(arg.type) else 2
+    """Operands go in the order: a moment, an interval or a time of day, a number."""
+    return not types.is_moment(arg.type) if types.is_temporal(arg.type) else 2
 
 
 def _connective(function: str, args: Sequence[Expr]) -> Expr:

@@ -108,9 +108,9 @@ class AggregateCall:
     """An aggregate of `arg`; `count` with no argument is count(*).
 
     After the rewrites `arg` is a Column, `distinct` is false, and `function` is one of count, sum,
-    min, max, any (a value of the group, not null if it has one), list (its values that are not
-    null) and m2 (the sum of squared deviations from the mean, of a float64; or of a struct of two,
-    the sum of the products of their deviations).
+    product, bit_and, bit_or, bit_xor, min, max, any (a value of the group, not null if it has one),
+    list (its values that are not null) and m2 (the sum of squared deviations from the mean, of a
+    float64; or of a struct of two, the sum of the products of their deviations).
     """
 
     function: str

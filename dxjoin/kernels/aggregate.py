@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+import numpy as np
 import polars as pl
 
 from dxjoin import types
@@ -21,6 +22,12 @@ from dxjoin.kernels.moments import moments
 from dxjoin.kernels.operand import Operand
 from dxjoin.kernels.rows import Rows
 
+_OPERATIONS: dict[str, tuple[np.ufunc, int]] = {
+    "bit_and": (np.bitwise_and, -1),
+    "bit_or": (np.bitwise_or, 0),
+    "bit_xor": (np.bitwise_xor, 0),
+    "product": (np.multiply, 1),
+}
 _MOMENT_PARTS = {"n": pl.Int64(), "mean": pl.Float64(), "mean2": pl.Float64()}
 
 
@@ -130,6 +137,8 @@ def _reduced(call: AggregateCall, values: Folder) -> pl.Series:
         return values.sum(call.type)
     if call.function == "any":
         return values.first()
+    if call.function in _OPERATIONS:
+        return values.folded_by(*_OPERATIONS[call.function], call.type)
     assert call.function in ("min", "max"), call.function
     return values.extreme(call.type, call.function == "max")
 

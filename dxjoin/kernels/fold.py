@@ -86,6 +86,15 @@ class Folder:
             if rough[group] > 1.5 * _MOST_UNSCALED or abs(exact) >= _MOST_UNSCALED:
                 raise OverflowError
 
+    def folded_by(self, operation: np.ufunc, start: int, type: pa.DataType) -> pl.Series:
+        """For the rarer aggregates, which one of NumPy's operations computes and merges."""
+        numbers, places = self._present()
+        values = gather(self.operand.series, places).cast(types.storage(type)).to_numpy()
+        totals = np.full(self.groups.count, start).astype(values.dtype)
+        with np.errstate(all="ignore"):
+            operation.at(totals, numbers, values)
+        return series_of(types.plain(type), totals, self._filled)
+
     def first(self) -> pl.Series:
         if self.operand.valid is None and self.groups.height:
             codes, firsts = self.operand.codes, self.groups.firsts

@@ -201,7 +201,11 @@ class Binder:
             left, right = right, left
         if function in ("add", "sub"):
             return self.shifted(function, self.bind(left), right)
-        return call(function, self.bind(left), self.bind(right))
+        a, b = self.bind(left), self.bind(right)
+        if function == "append" and types.is_list(a.type):
+            both = call("and", call("is_not_null", a), call("is_not_null", b))
+            return call("case", both, call("list_concat", a, b), NULL)
+        return call(function, a, b)
 
     def shifted(self, function: str, value: Expr, amount: Syntax) -> Expr:
         """`add` or `sub` of an amount, which may be an interval of months."""
@@ -272,7 +276,7 @@ class Binder:
             return access.nested_value(node, self.bind)
         if name in ("date_add", "dateadd") and len(args) == 2:
             return self._binary("add", *args)
-        if name == "time_bucket" and args and is_interval(args[0]):
+        if name == "time_bucket" and args and (is_interval(args[0]) or args[0].is_string):
             return bucket(args, self.bind)
         functions.check_known(name)
         return functions.scalar_call(name, [self.bind(arg) for arg in args])

@@ -45,6 +45,7 @@ _NAMES = {name: name for name in FUNCTIONS if name not in _OPERATORS} | {
     "list_cat": "list_concat",
     "list_pack": "list_value",
     "round_even": "round_half_even",
+    "string_split_regex": "regexp_split_to_array",
     "base64": "to_base64",
     "from_hex": "unhex",
     "ord": "unicode",

@@ -51,7 +51,7 @@ def bind_interval(node: Syntax, bind: Callable[[Syntax], Expr]) -> Interval:
             return bind_interval(interval, bind).times(bind(factor))
         case exp.Interval(unit=exp.Var(name=unit)):
             return _counted(bind(node.this), unit)
-        case exp.Interval(this=exp.Literal(), unit=None) | exp.Cast():
+        case exp.Interval(this=exp.Literal(), unit=None) | exp.Cast() | exp.Literal():
             return _read(node.name)
     refuse("This form of INTERVAL", node)
 

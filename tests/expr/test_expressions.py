@@ -179,6 +179,8 @@ repeat(s, i); translate(s, 'abc', 'x'); strip_accents(s); regexp_extract_all(s, 
 round_even(f, 0); tanh(f); gcd(b, i::bigint); lcm(b, 6); bit_length(s); list_concat(l, [1], l)
 list_reverse(l); map_keys(mp); map_values(mp); d + to_days(i); ts - to_seconds(f); hour(d - ts)
 minute(ts - d); date_sub('month', d, date '2020-02-29'); date_sub('hour', ts, d); second(ts - d)
+time_bucket('15 minutes', ts); l || [1]; list_min(l); list_max(l); regexp_split_to_array(s, '[b.]')
+d + time '10:30:00.5'; time '01:00:00' + d; make_time(abs(t), 5, 1.25)
 coalesce(t, i, s::int); case when s = '12' then s::int end
 """
 

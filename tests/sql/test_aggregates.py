@@ -73,6 +73,7 @@ last(id order by i, id), last(id order by o, id desc), geomean(id + 1), regr_cou
 string_agg(s, ';' order by id), string_agg(i order by f desc, id) filter (where id > 9), count(*)
 string_agg(distinct s, '' order by s desc), length(string_agg(s)), count(distinct s)
 list(i order by id), list(distinct m order by m nulls first), list_sort(array_agg(d))
+bit_and(i), bit_or(u), bit_xor(id), product(f), sum(id) & 3, count(distinct o)
 count(distinct (i, o)), count(distinct (s, d, f)), sum(i order by id)
 """.strip().splitlines()
 SETTINGS = [

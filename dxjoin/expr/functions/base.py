@@ -14,6 +14,8 @@ from dxjoin.expr.tree import Call, Expr, Literal
 
 BOOLEAN = pa.bool_()
 BIGINT = pa.int64()
+HUGEINT = pa.decimal128(types.MAX_DIGITS, 0)
+"""What the sum of BIGINTs is."""
 DOUBLE = pa.float64()
 TEXT = pa.string()
 DATE = pa.date32()
@@ -163,7 +165,7 @@ def a_number(arg: Expr) -> pa.DataType | None:
 
 
 a_text = parameter(types.is_text, TEXT)
-an_integer = parameter(types.is_integer, BIGINT, convert=True)
+an_integer = parameter(lambda t: types.is_integer(t) or t == HUGEINT, BIGINT, convert=True)
 a_double = parameter(types.is_number, DOUBLE, convert=True)
 a_boolean = parameter(lambda t: types.is_boolean(t) or types.is_number(t), BOOLEAN, convert=True)
 

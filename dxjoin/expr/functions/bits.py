@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from dxjoin import types
 from dxjoin.expr.functions.base import (
+    BIGINT,
+    HUGEINT,
     BadValueError,
     Signature,
     common_type,
@@ -23,7 +25,7 @@ from dxjoin.expr.tree import Call, Expr
 def _rule(count: int, args: Sequence[Expr]) -> Signature | None:
     if len(args) != count or any(map(is_untyped_text, args)) or (type := common_type(args)) is None:
         return None
-    type = pa.int32() if types.is_null(type) else types.decoded(type)
+    type = pa.int32() if types.is_null(type) else BIGINT if type == HUGEINT else types.decoded(type)
     return ([type] * count, type) if types.is_integer(type) else None
 
 

@@ -113,6 +113,15 @@ def _search_rule(args: Sequence[Expr]) -> Signature | None:
     return None if type is None else ((pa.large_list(type), type), BOOLEAN)
 
 
+def _extreme_rule(args: Sequence[Expr]) -> Signature | None:
+    signature = takes(a_list)(args)
+    return signature and (signature[0], _item_type(args[0]))
+
+
+def _sorted(items: pl.Expr) -> pl.Expr:
+    return items.list.drop_nulls().list.sort()
+
+
 def _concat_rule(args: Sequence[Expr]) -> Signature | None:
     type = common_type(args) if args and all(map(a_list, args)) else None
     return ([type] * len(args), type) if type is not None and types.is_list(type) else None
@@ -194,6 +203,8 @@ FUNCTIONS = {
     ),
     "list_concat": Function(_concat_rule, _concatenated, strict=False),
     "list_reverse": simple(takes(a_list), lambda items: items.list.reverse()),
+    "list_min": Function(_extreme_rule, lambda call, items: _sorted(items).list.first()),
+    "list_max": Function(_extreme_rule, lambda call, items: _sorted(items).list.last()),
     "map_keys": _entries(0),
     "map_values": _entries(1),
     "list_sort": simple(takes(a_list), lambda items: items.list.sort(nulls_last=True)),

@@ -14,6 +14,7 @@ from dxjoin.expr.functions.base import (
     a_number,
     an_integer,
     constant,
+    is_untyped_text,
     quotient,
     takes,
 )
@@ -28,8 +29,9 @@ def _rule(args: Sequence[Expr]) -> Signature | None:
     if (signature := takes(a_number, an_integer, optional=1)(args)) is None:
         return None
     wanted, type = signature
-    if not isinstance(places := _places(args), int):
+    if any(map(is_untyped_text, args)):
         return None
+    places = int(_places(args))
     if types.is_decimal(type):
         type = pa.decimal128(type.precision, min(max(places, 0), type.scale))
     return wanted, type

@@ -209,6 +209,8 @@ def _on_ticks(apply: Callable[[pl.Expr, pl.Expr], pl.Expr]) -> Callable[..., pl.
 
     def build(call: Call, a: pl.Expr, b: pl.Expr) -> pl.Expr:
         a, b = (operand.to_physical().cast(pl.Int128) for operand in (a, b))
+        if types.is_time(call.args[1].type):
+            b //= 1000  # It is stored in nanoseconds.
         ticks = apply(a, b * 1000 if getattr(call.type, "unit", None) == "ns" else b)
         narrow = ticks.cast(pl.Int32 if types.is_date(call.type) else pl.Int64)
         return narrow.cast(types.storage(call.type))
@@ -224,6 +226,12 @@ def _shift_rule(args: Sequence[Expr]) -> Signature | None:
         or takes(_shiftable, an_interval)(args)
         or takes(an_interval, an_interval)(args)
     )
+
+
+def _addition_rule(args: Sequence[Expr]) -> Signature | None:
+    if len(args) == 2 and types.is_date(args[0].type) and types.is_time(args[1].type):
+        return (TIMESTAMP, args[1].type), TIMESTAMP
+    return _shift_rule(args)
 
 
 def _subtraction_rule(args: Sequence[Expr]) -> Signature | None:
@@ -267,7 +275,7 @@ FUNCTIONS = {
         keeps=True,
     ),
     # `expr.call` turns the operators into these when an operand is a date, timestamp or interval.
-    "time_add": _shifting(_shift_rule, pl.Expr.add),
+    "time_add": _shifting(_addition_rule, pl.Expr.add),
     "time_sub": _shifting(_subtraction_rule, pl.Expr.sub),
     "time_mul": Function(takes(an_interval, an_integer), _on_ticks(pl.Expr.mul), always),
     "time_div": Function(takes(an_interval, a_double), _divided, always),

@@ -234,6 +234,10 @@ FUNCTIONS = {
     ),
     "strip_accents": simple(_CHANGE, _strip_accents),
     "nfc_normalize": simple(_CHANGE, lambda text: text.str.normalize("NFC")),
+    "regexp_split_to_array": simple(
+        _regex_rule(takes(a_text, a_text, gives=pa.large_list(TEXT))),
+        lambda text, regex: text.str.split(regex, literal=False),
+    ),
     "regexp_extract_all": simple(
         _regex_rule(takes(a_text, a_text, gives=pa.large_list(TEXT))),
         lambda text, regex: text.str.extract_all(regex),

@@ -141,6 +141,12 @@ def _ticks(unit: str) -> Function:
     return calendar(Function(takes(a_fine_timestamp, gives=BIGINT), build, lambda _: unit == "ns"))
 
 
+def _make_time(call: Call, hour: pl.Expr, minute: pl.Expr, seconds: pl.Expr) -> pl.Expr:
+    ticks = (seconds * 1e6).round(0).cast(pl.Int64)
+    parts = (part.cast(pl.Int8) for part in (hour, minute, ticks // 10**6))
+    return pl.datetime(1970, 1, 1, *parts, ticks % 10**6).dt.time()
+
+
 def _make_timestamp(call: Call, *parts: pl.Expr) -> pl.Expr:
     year, *rest, seconds = parts
     start = pl.datetime(year.cast(pl.Int32), *(part.cast(pl.Int8) for part in rest))
@@ -155,6 +161,9 @@ FUNCTIONS = {
     "to_timestamp": Function(takes(a_double, gives=ZONED), _from_seconds, always),
     "from_epoch_ms": _from_ticks(1000),
     "from_epoch_us": _from_ticks(1),
+    "make_time": Function(
+        takes(an_integer, an_integer, a_double, gives=pa.time64("us")), _make_time, always
+    ),
     "make_timestamp": Function(
         takes(*[an_integer] * 5, a_double, gives=TIMESTAMP), _make_timestamp, always
     ),
