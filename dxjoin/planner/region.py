@@ -93,6 +93,7 @@ class RegionPlanner:
         by_bounds: list[Transfer] = []
         if self._reducing:
             self._reduction.plan(self._may_filter, always=options.reduce is True)
+            by_bounds = self._bound_filters()
         tree = self._ordered(graph)
         if self._reduction.edges and options.reduce is not True:
             tree = self._cheaper_with_or_without_filters(graph, tree)

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from oracle import assert_same_rows, duck, rows
 
@@ -102,7 +103,9 @@ def options_for(rng, how):
     method = rng.choice(["auto", "shuffle"] + ["broadcast", "bloom"] * (how != "full"))
     return {
         "method": method,
-        **rng.choice([{}, {"partition_rows": 16}, {"partition_rows": 20, "buckets": 2}]),
+        **rng.choice(
+            [{}, {"reduce": True}, {"partition_rows": 16}, {"partition_rows": 20, "buckets": 2}]
+        ),
     }
 
 
@@ -265,3 +268,23 @@ def test_a_range_join_is_estimated_from_the_samples():
     }
     plan = dx.sql("from a join b on x between lo and hi", tables=tables).explain(analyze=True)
     assert plan.estimated_rows == pytest.approx(plan.rows, rel=0.2)
+
+
+@pytest.mark.parametrize("type", [pa.int64(), pa.timestamp("ms")])
+def test_a_few_intervals_skip_the_rest_of_a_sorted_file(tmp_path, type):
+    pq.write_table(
+        pa.table({"t": pa.array(np.arange(600_000), type)}),
+        tmp_path / "events.parquet",
+        row_group_size=10_000,
+    )
+    events = dx.scan(tmp_path / "events.parquet")
+    ends = {"lo": [5, 590_000, None, 300_000], "hi": [9, 590_001, 7, 200_000]}
+    spans = dx.scan(pa.table({name: pa.array(end, type) for name, end in ends.items()}))
+    within = spans.join(events, condition="t between lo and hi")
+    near = 2 if type == pa.int64() else dt.timedelta(milliseconds=2)
+    latest = spans.join_asof(events, left_on="lo", right_on="t", tolerance=near, how="inner")
+    for query, count, groups_read in [(within, 7, 2), (latest, 3, 5)]:
+        plan = query.explain(analyze=True)
+        assert plan.rows == count
+        skipped = max(step.facts.get("rows_skipped", 0) for step in plan.walk())
+        assert skipped == 600_000 - 10_000 * groups_read
