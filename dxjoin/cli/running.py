@@ -12,9 +12,7 @@ from typing import Any
 
 import click
 
-from dxjoin.errors import ClusterError, DxjoinError
-
-_CONNECT_SECONDS = 10
+from dxjoin.errors import DxjoinError
 
 
 class Program(click.Group):
@@ -63,7 +61,7 @@ def place(workers: int | None = None, cluster: str | None = None) -> Iterator[No
 
             stack.enter_context(execution.local_cluster(workers))
         if cluster:
-            stack.enter_context(_connect(cluster))
+            stack.enter_context(execution.connect(cluster))
         yield
 
 
@@ -86,14 +84,3 @@ def progress() -> Iterator[None]:
 
         with execution.progress(report):
             yield
-
-
-def _connect(address: str) -> Any:
-    from distributed import Client
-
-    try:
-        return Client(address, timeout=_CONNECT_SECONDS)
-    except (OSError, ValueError) as error:
-        raise ClusterError(
-            f"Cannot reach a Dask scheduler at {address}: {error}. Check --cluster."
-        ) from None

@@ -1,7 +1,7 @@
 """A query on the client. `run.py` has the life of a query."""
 
+from dxjoin.exchange.clients import connect, local_cluster
 from dxjoin.exchange.jobs import progress
-from dxjoin.exchange.local_cluster import local_cluster
 from dxjoin.exchange.runners import map_tasks
 from dxjoin.execution.calibration import calibrate
 from dxjoin.execution.persisting import persist
@@ -16,6 +16,7 @@ __all__ = [
     "TableStatistics",
     "calibrate",
     "collect",
+    "connect",
     "count",
     "defer",
     "explain",

@@ -1,4 +1,4 @@
-"""A cluster of worker processes on this machine that listens on loopback only."""
+"""Getting a Client: of new worker processes that listen on loopback only, or by address."""
 
 import logging
 import os
@@ -9,6 +9,10 @@ from importlib import import_module
 from typing import Any
 
 import dask.config
+
+from dxjoin.errors import ClusterError
+
+_CONNECT_SECONDS = 10
 
 
 @contextmanager
@@ -38,6 +42,18 @@ def local_cluster(
     ):
         client.run(_ignore_interrupts)
         yield client
+
+
+def connect(address: str) -> Any:
+    """A Client of a scheduler that is already running."""
+    from distributed import Client
+
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise ClusterError(
+            f"Cannot reach a Dask scheduler at {address}: {error}. Check --cluster."
+        ) from None
 
 
 def _ignore_interrupts() -> None:
