@@ -26,6 +26,8 @@ from dxjoin.kernels.rows import Encoded, Rows
 
 _CHEAP_BYTES = 2**20
 """So few take less time to download than a second round trip does."""
+_WORTH_WAITING = 0.25
+"""If the columns that choose the rows are a larger share than this, the rest come with them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +151,9 @@ class _Batch:
             names = {name}
         elif len(names) == len(self._columns) and sizes.sum() > _CHEAP_BYTES:
             tested = columns_of(self._selection.predicate)
-            names &= {name, *(self._selection.columns[column.id] for column in tested)}
+            first = names & {name, *(self._selection.columns[column.id] for column in tested)}
+            needed = sum(sizes[:, self._decoding.leaves[own]].sum() for own in first)
+            names = first if needed < _WORTH_WAITING * sizes.sum() else names
         self._fetched |= names
         locators = [self._columns[name].locator for name in sorted(names)]
         self._fetcher.fetch(at for locator in locators for at in locator.index_ranges(rows))
