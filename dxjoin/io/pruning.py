@@ -42,7 +42,7 @@ def domain(type: pa.DataType) -> str | None:
         return "exact"
     if types.is_float(type):
         return None if types.decoded(type) == pa.float16() else str(types.decoded(type))
-    ordered = (types.is_text, types.is_date, types.is_timestamp, types.is_boolean)
+    ordered = (types.is_text, types.is_date, types.is_timestamp, types.is_boolean, types.is_uuid)
     return types.describe(type) if any(test(type) for test in ordered) else None
 
 
@@ -51,6 +51,8 @@ def ordinal(value: pa.Scalar) -> Any:
         return value.value * NANOSECONDS[value.type.unit]
     if types.is_date(value.type):
         return value.cast(pa.date32()).value
+    if types.is_uuid(value.type):
+        return value.value.as_py()
     return value.as_py().encode() if types.is_text(value.type) else value.as_py()
 
 
@@ -133,10 +135,10 @@ def by_constants(selection: Selection, constants: Mapping[str, pl.Series]) -> li
 
 
 def has_ranges(type: pa.DataType) -> bool:
-    """Whether keys of this type can rule out blocks. Statistics hide a float's NaN."""
+    """Whether keys of this type can rule out blocks."""
     if types.is_integer(type):
         return types.fits_int64(type)
-    return domain(type) is not None and not (types.is_float(type) or types.is_boolean(type))
+    return domain(type) is not None and not types.is_boolean(type)
 
 
 def covering(keys: pl.Series) -> np.ndarray:
@@ -149,6 +151,8 @@ def covering(keys: pl.Series) -> np.ndarray:
         if isinstance(dtype, pl.Datetime):
             return ranges.astype(object) * NANOSECONDS[dtype.time_unit]
         return ranges
+    if dtype.is_float() and keys.is_nan().any():  # Statistics leave NaN out.
+        return np.array([[-math.inf, math.inf]], object)
     keys = keys.cast(pl.Binary) if dtype == pl.String else keys
     if len(keys) > _MOST_LISTED_KEYS:
         return np.array([[keys.min(), keys.max()]], object)

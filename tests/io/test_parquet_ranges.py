@@ -4,6 +4,7 @@ import datetime as dt
 import io
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -13,6 +14,7 @@ from oracle import assert_matches_duckdb
 from reading import scan, select
 
 import dxjoin as dx
+from dxjoin import types
 from dxjoin.errors import InputError
 from dxjoin.io import pruning
 from dxjoin.io.files import File, locate
@@ -128,19 +130,45 @@ def test_the_splits_of_one_row_group_do_not_each_read_it(put, table, indexed, la
     ("type", "value"),
     [
         (pa.string(), lambda n: f"a long shared start {n:05}é"),
+        (pa.float32(), lambda n: (n - 100) / 3),
+        (pa.uuid(), lambda n: (n << 118).to_bytes(16, "big")),
         (pa.date32(), lambda n: dt.date(1960, 1, 1) + dt.timedelta(n)),
         (pa.timestamp("ms", "UTC"), lambda n: dt.datetime(1969, 12, 31) + dt.timedelta(hours=n)),
         (pa.decimal128(20, 2), lambda n: Decimal(n - 500).scaleb(-2)),
     ],
 )
 def test_keys_of_any_type_skip_row_groups(tmp_path, type, value):
-    keys = pa.array(map(value, range(1000)), type)
+    keys = pa.array([*map(value, range(1000))], type)
     pq.write_table(pa.table({"k": keys}), tmp_path / "t.parquet", row_group_size=100)
-    source, wanted = scan(tmp_path), pl.Series(keys.take([99, None, 100, 750]))
+    source, keys = scan(tmp_path), types.to_series(keys, type)
+    wanted = keys.gather([99, None, 100, 750])
     assert pruning.has_ranges(type)
     selection = select(source, ranges=[("k", KeyRanges(*pruning.covering(wanted).T))])
     frame, _ = metered(source, selection)
-    assert frame["k"].equals(pl.Series(keys)[[*range(200), *range(700, 800)]])
+    assert frame["k"].equals(keys[[*range(200), *range(700, 800)]])
+
+
+@pytest.mark.parametrize("method", ["auto", "bloom"])
+@pytest.mark.parametrize(
+    "key",
+    [
+        "case when n % 500 = 7 then 'nan'::double else n / 4 end",
+        "printf('%08x-0000-0000-0000-000000000000', n * 100000)::uuid",
+        "printf('key %06d', n)",
+    ],
+)
+def test_skipping_by_keys_changes_no_join(tmp_path, key, method, large_paths):
+    paths = {name: tmp_path / f"{name}.parquet" for name in "tu"}
+    rows = f"select n, {key} k from range(40000) r(n)"
+    duckdb.sql(rows).to_parquet(str(paths["t"]), row_group_size=2048)
+    duckdb.sql(f"{rows} where n in (7, 30000, 39999)").to_parquet(str(paths["u"]))
+    [(last,)] = duckdb.sql(f"select k::varchar from '{paths['u']}' where n = 39999").fetchall()
+    for sql in ("select t.n from t join u using (k)", f"select n from t where k = '{last}'"):
+        database = duckdb.connect()
+        for name, path in paths.items():
+            database.read_parquet(str(path)).create(name)
+        found = dx.sql(sql, tables=paths).options(method=method).to_arrow()["n"].to_pylist()
+        assert sorted(found) == sorted(n for (n,) in database.sql(sql).fetchall())
 
 
 def test_ranges_are_merged_while_that_adds_little():

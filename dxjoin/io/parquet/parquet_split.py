@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -73,7 +74,7 @@ class ParquetSplit:
     def read_late(self, selection: Selection, meter: Meter = unmetered) -> Iterator[Rows]:
         # What a sample downloads, the scan is likely to want.
         shares = self.sampled or bool(selection.again)
-        fetcher = Fetcher(meter, selection.memo and selection.memo.fetched, shares)
+        fetcher = Fetcher(meter, selection.memo.fetched if selection.memo else None, shares)
         for batch in self.batches:
             for _, alike in groupby(batch, lambda piece: piece.decoding):
                 rows = _Batch(self, list(alike), selection, fetcher).rows()
@@ -161,7 +162,7 @@ class _Batch:
         self._fetcher.fetch(at for part in parts for at in part.ranges)
 
     def _implied(self, field: pa.Field) -> Encoded:
-        values = [piece.implied.get(field.name) for piece in self._pieces]
+        values: list[Any] = [piece.implied.get(field.name) for piece in self._pieces]
         if any(isinstance(value, range) for value in values):
             pairs = zip(self._pieces, values, strict=True)
             return pl.concat([_counted(*pair, field) for pair in pairs], rechunk=True), None

@@ -280,7 +280,7 @@ def _without_nulls(valid: Any, numbers: Any, out: Any) -> int:
 
 
 @kernel(reads(boolean), int64, int64, writes(uint32))
-def _spread(valid: Any, codes: int, null: int, out: Any) -> None:
+def _spread(valid: Any, codes: Any, null: int, out: Any) -> None:
     """Give the rows that are not null the codes at this address, in turn."""
     for i in range(len(out)):
         present = np.int64(valid[i])

@@ -112,10 +112,12 @@ class PageWriter:
     def _page(self, kind: int, own: thrift.Struct, *parts: np.ndarray) -> int:
         """Write a page, and give its size before compression."""
         size = sum(map(len, parts))
-        stored = snappy.deflate(*parts) if self._compression == "snappy" else np.concatenate(parts)
+        stored: Any = (
+            snappy.deflate(*parts) if self._compression == "snappy" else np.concatenate(parts)
+        )
         if self._compression not in ("snappy", "none"):
             stored = pa.compress(stored, self._compression.replace("lz4", "lz4_raw"))
-        checksum = (crc32(stored) ^ 2**31) - 2**31  # Thrift's numbers have a sign.
+        checksum = (crc32(memoryview(stored)) ^ 2**31) - 2**31  # Thrift's numbers have a sign.
         header = thrift.encode(thrift.ints({1: kind, 2: size, 3: len(stored), 4: checksum}) | own)
         self._out.write(header)
         self._out.write(stored)
