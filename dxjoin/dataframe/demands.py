@@ -20,7 +20,7 @@ class Demand(IntEnum):
     """Just what is in each partition."""
 
 
-FINAL = "expr.FinalizeComputeDF"
+FINAL = "dask.FinalizeCompute"
 _BY_POSITION = [
     "expr.Partitions",
     "expr.Sample",

@@ -70,7 +70,8 @@ def _reads(node: Node, needed: set[Column]) -> list[Column]:
         case Join():
             return [*columns_of(node.condition)]
         case AsOfJoin():
-            return [c for key in (*node.keys, node.nearest) for c in (key.left, key.right)]
+            keys = (column for key in node.keys for column in (key.left, key.right))
+            return [node.nearest.left, node.nearest.right, *keys]
         case Aggregate():
             calls = (call.arg for column, call in node.aggregates if column in needed)
             return [*node.keys, *columns_of(*calls)]

@@ -188,7 +188,7 @@ class Input:
         placed = {name: (places[x.position], x) for name, x in fields.items()}
         convert = _Conversion(self.expr._name, tuple(self.dtypes), placed, schema)
         frame = new_collection(expr)
-        return _Computed(self.name, schema, frame, paths_read(frame), convert=convert)
+        return cast(Source, _Computed(self.name, schema, frame, paths_read(frame), convert=convert))
 
 
 def united(*fields: Field) -> Later:

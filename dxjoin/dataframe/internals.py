@@ -18,11 +18,11 @@ MERGES = ("merge.Merge", "merge_asof.MergeAsof")
 
 def kind(expr: DaskExpr) -> str:
     """The class, with its module, since `groupby.Sum` and `reductions.Sum` share a name."""
-    return _kind(type(expr))
+    return _kind(expr.__class__)
 
 
 def is_a(expr: DaskExpr, *kinds: str) -> bool:
-    return not _lineage(type(expr)).isdisjoint(kinds)
+    return not _lineage(expr.__class__).isdisjoint(kinds)
 
 
 @cache

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from dask.dataframe.dask_expr._expr import Blockwise, Expr
 
 from dxjoin.dataframe.encoding import dtypes
+
+_WIDER = {"i": np.dtype("float64"), "u": np.dtype("float64"), "b": np.dtype(object)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,15 +29,14 @@ class Opaque:
 class Planned(Expr):
     """Stands for a region while Dask's optimiser finds which of its columns the rest needs."""
 
-    _parameters = ["original", "whole"]  # noqa: RUF012
+    _parameters = ["original", "declared"]  # noqa: RUF012
 
     @cached_property
     def _meta(self) -> Any:
         return self.original.value._meta
 
     def _divisions(self) -> Any:
-        """Those of a whole result do not matter, and for a sort Dask would have to compute them."""
-        return (None, None, None) if self.whole else self.original.value.divisions
+        return self.declared
 
     def __str__(self) -> str:
         return f"Planned({self.original.token[:7]})"
@@ -51,7 +53,7 @@ class Redeclared(Blockwise):
 
     @staticmethod
     def operation(partition: Any, meta: Any, places: tuple[int, ...]) -> Any:
-        """Only integers become floats, as they would when Dask put the partitions together."""
+        """Only what a gap would widen is converted, as when Dask puts partitions together."""
         if partition.ndim == 1:
             return _widened(partition, meta.dtype)
         partition = partition.copy(deep=False)
@@ -61,7 +63,11 @@ class Redeclared(Blockwise):
 
 
 def _widened(values: pd.Series, dtype: Any) -> pd.Series:
-    return values.astype(dtype) if dtype == "float64" and values.dtype.kind in "iu" else values
+    return values.astype(dtype) if _widens(values.dtype, dtype) else values
+
+
+def _widens(narrow: Any, wide: Any) -> bool:
+    return isinstance(narrow, np.dtype) and narrow.kind in _WIDER and wide == _WIDER[narrow.kind]
 
 
 def redeclared(expr: Any, found: Mapping[int, Any]) -> Redeclared | None:
@@ -71,7 +77,7 @@ def redeclared(expr: Any, found: Mapping[int, Any]) -> Redeclared | None:
     for place, dtype in found.items():
         if isinstance(expr, Redeclared) and place in expr.places:
             return None
-        if declared[place] == "float64" and dtype.kind in "iu":
+        if _widens(dtype, declared[place]):
             dtype = declared[place]
         if place >= width:
             if meta.index.nlevels > 1:

@@ -15,7 +15,13 @@ from dxjoin.dataframe.translation import Region, Translation
 _MOST_REPEATS = 4
 """A merge that more regions have in common is computed once, and Dask does what is above it."""
 _INDEPENDENT = ("merge.Merge", "dask._ExprSequence")
-_INDIFFERENT = ("expr.Projection", "expr.Filter", "shuffle.SortValues", internals.REQUESTED)
+_INDIFFERENT = (
+    "dask._ExprSequence",
+    "expr.Projection",
+    "expr.Filter",
+    "shuffle.SortValues",
+    internals.REQUESTED,
+)
 _SUMS = ("groupby.GroupByBase", "reductions.Reduction")
 
 
@@ -100,7 +106,9 @@ class Placer:
             for operand in node.dependencies():
                 own = Demand.PARTITIONS if unrelated and self._is_spread(operand) else demand
                 wanted[operand._name] = max(wanted.get(operand._name, own), own)
-                if internals.kind(node) != demands.FINAL and not (whole and _is_indifferent(node)):
+                if not internals.is_a(node, demands.FINAL) and not (
+                    whole and _is_indifferent(node)
+                ):
                     partitioned.add(operand._name)
         return placement, meeting
 
@@ -118,7 +126,7 @@ class Placer:
         return any(self._everything or merge._name in self._requests for merge in region.merges)
 
     def _objection(self, region: Region, demand: Demand, whole: bool) -> str:
-        root, name = region.root, region.root._name
+        name = region.root._name
         requests = [self._requests[x._name] for x in region.merges if x._name in self._requests]
         if name in self._requests and self._requests[name].binding:
             return ""
@@ -126,7 +134,7 @@ class Placer:
             return unmet
         if not any(x.binding for x in requests) and (needless := self._needless(region)):
             return needless
-        if not whole and root.known_divisions:
+        if not whole and self._translation.divisions(region)[0] is not None:
             return "later steps may rely on its divisions"
         return ""
 
@@ -147,7 +155,9 @@ class Placer:
     def _is_small(self, region: Region) -> bool:
         scope = self._translation.scope
         reads = [x for x in region.root.walk() if not x.dependencies() and x.ndim]
-        if any(scope.partitions[x._name] > 1 for x in reads):
+        # A frame may be optimised only to be looked at, so even a small shuffle can wait.
+        computed = not internals.has_meta(self._nodes[-1])
+        if computed and any(scope.partitions[x._name] > 1 for x in reads):
             return False
         sizes = [scope.inputs[x._name].rows() if x._name in scope.inputs else None for x in reads]
         return None not in sizes and sum(filter(None, sizes)) < thresholds.TAKEN_OVER_ROWS

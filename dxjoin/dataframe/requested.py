@@ -95,7 +95,7 @@ class _Whole(Expr):
     def _divisions(self) -> Any:
         root = self.root.value
         if internals.kind(root) == "repartition.Repartition":
-            root = type(root)(Planned(Opaque(root.frame), False), *root.operands[1:])
+            root = type(root)(Planned(Opaque(root.frame), root.frame.divisions), *root.operands[1:])
         return root.divisions
 
     def simplify_once(self, dependents: Any, simplified: Any) -> DaskExpr:

@@ -29,8 +29,8 @@ class Delivery:
     """What the rest of the program needs of a region's rows."""
 
     in_order: bool
-    whole: bool
-    """Whether they become one pandas frame, and so may come in any number of partitions."""
+    divisions: tuple[Any, ...] | None
+    """None if they become one pandas frame, and so may come in any number of partitions."""
     even: bool
     """Whether they must be spread over the partitions, as `head` reads only the first."""
 
@@ -56,7 +56,7 @@ class Runner:
         self, region: Region, places: Sequence[int], options: Options, delivery: Delivery
     ) -> DaskExpr:
         """The columns at these places."""
-        frame, root, whole = region.frame, region.root, delivery.whole
+        frame, root, divisions = region.frame, region.root, delivery.divisions
         values = [*(frame.columns[place] for place in places), *frame.levels]
         outputs = tuple(self._output(value, options) for value in values)
         plan = plan_of(self._scope, region, values, delivery.in_order)
@@ -68,12 +68,12 @@ class Runner:
             return _scalar(root, pd.Series(array).iloc[0])
         meta = frame.meta.iloc[:, list(places)] if frame.meta.ndim == 2 else frame.meta
         counted = frame.index is Numbering.IN_ORDER and self._scope.partitions[root._name] == 1
-        partitions = 1 if counted else None if whole else root.npartitions
+        partitions = 1 if counted else len(divisions) - 1 if divisions else None
         assembly, even = Assembly(meta, schema, outputs), delivery.even and (partitions or 0) > 1
         result = execution.lazy(plan, options, assembly, meta, partitions, even)
-        if not whole and frame.levels and root.known_divisions:
+        if divisions and divisions[0] is not None:
             name = meta.index.name
-            result = result.set_index(result.index.to_series(), divisions=list(root.divisions))
+            result = result.set_index(result.index.to_series(), divisions=list(divisions))
             result = result.rename_axis(index=name)
         return result.expr
 

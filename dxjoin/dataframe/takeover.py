@@ -118,7 +118,7 @@ class Takeover:
         for node in self.nodes:
             name = node._name
             if name in self.placement.taken:
-                self._planned[name] = Planned(Opaque(node), name in self.placement.whole)
+                self._planned[name] = Planned(Opaque(node), self._divisions(name) or (None,) * 3)
             elif (reason := self.placement.reasons.get(name)) is not None:
                 self._planned[name] = _in_dasks_terms(node, self._planned)
                 if name in bound and internals.kind(node) in internals.MERGES:
@@ -133,18 +133,23 @@ class Takeover:
             given = dict.fromkeys(("reduce", "replan", "early_aggregate"), False) | given
         return Options.resolve(**given)
 
+    def _divisions(self, name: str) -> tuple[Any, ...] | None:
+        """None for a result that becomes one pandas frame, in any number of partitions."""
+        whole = name in self.placement.whole
+        return None if whole else self.translation.divisions(self.placement.taken[name])
+
     def delivery(self, region: Region) -> Delivery:
         demand = self.placement.demands[name := region.root._name]
         computed = any(internals.is_a(node, "dask.FinalizeCompute") for node in self.nodes)
         return Delivery(
             in_order=demand is not Demand.ROWS or region.frame.index is Numbering.IN_ORDER,
-            whole=name in self.placement.whole,
+            divisions=self._divisions(name),
             even=demand >= Demand.ENDS or (demand is not Demand.ROWS and not computed),
         )
 
     def resolve(self, expr: DaskExpr, labels: list[Any] | None) -> DaskExpr:
         """What Dask is left to compute for the expression, once the regions in it have run."""
-        planned = self._planned.get(expr._name, expr)
+        planned: DaskExpr = self._planned.get(expr._name, expr)
         planned = planned if labels is None else planned[labels]
         if not any(isinstance(node, Planned) for node in planned.walk()):
             return planned

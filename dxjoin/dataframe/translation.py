@@ -43,6 +43,11 @@ class Translation:
                 below = [counts.get(x._name, 1) for x in internals.row_inputs(node)]
                 counts[node._name] = internals.split_count(node, below)
 
+    def divisions(self, region: Region) -> tuple[Any, ...]:
+        """Dask's. Above a sort it would compute quantiles, even for the one partition of `head`."""
+        single = self.scope.partitions[region.root._name] == 1 and not region.frame.levels
+        return (None, None) if single else region.root.divisions
+
     def translate(self, sealed: Collection[str]) -> None:
         """A `sealed` step is computed on its own: the steps above take it as an input."""
         scope = self.scope

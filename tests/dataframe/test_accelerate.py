@@ -103,6 +103,15 @@ TAKEN = {
     "wraps": (False, lambda a, b: a.merge(b).units.astype("int8") * 100 // 7),
     "persisted": (False, lambda a, b: a.persist().merge(b)),
     "join": (False, lambda a, b: a.join(b.set_index("shop"), on="shop").staff.sum()),
+    **{
+        f"{function} of missing keys, dropna={dropna}": (
+            False,
+            lambda a, b, f=function, d=dropna: getattr(
+                a.merge(b).groupby("town", dropna=d).units, f
+            )().reset_index(),
+        )
+        for function, dropna in [("mean", None), ("std", None), ("mean", True), ("sum", None)]
+    },
     "median": (False, lambda a, b: a.merge(b).groupby("town").units.median().reset_index()),
 }
 

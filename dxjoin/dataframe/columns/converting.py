@@ -180,16 +180,19 @@ def clip(value: Value, lower: Any, upper: Any) -> Value:
     return replace(value, expr=call("case", *cases, value.expr)) if cases else value
 
 
-def mapped(value: Value, mapping: Any) -> Value:
+def mapped(dtype: Any, value: Value, mapping: Any) -> Value:
     """`Series.map` of a dict from text or integers, to text or floats."""
     require(mapping.__class__ is dict, "it calls a Python function")
     require(0 < len(mapping) <= _MOST_MAPPED, "its dict is too large")
-    require(value.kind in ("text", "int"), f"it maps {value.dtype}")
     keys, results = pd.Index(list(mapping)), pd.Series(list(mapping.values()))
+    require(not results.hasnans and not keys.hasnans, "its dict has a missing value")
+    require(value.kind in ("text", "int") and not value.may_widen, f"it maps {value.dtype}")
+    found = codes(value.expr, pd.CategoricalDtype(keys))
     # With integers the dtype would depend on whether every key is found.
     plain = results.dtype == np.float64 or isinstance(results.dtype, pd.StringDtype)
-    require(plain and not results.hasnans and not keys.hasnans, "its dict gives no one dtype")
-    type = engine_type(results.dtype)
+    example = pd.Series(keys[:1]).astype(value.dtype).map({keys[0]: results[0]})
+    require(plain and example.dtype in (results.dtype, dtype), "its dtype is not as declared")
+    require(is_native(example.dtype), "its values stay Python objects")
+    type = engine_type(example.dtype)
     listed = [Literal(result, type) for result in results.tolist()]
-    found = codes(value.expr, pd.CategoricalDtype(keys))
-    return Value(Call("category", (found, *listed), type), results.dtype)
+    return Value(Call("category", (found, *listed), type), example.dtype)

@@ -150,7 +150,7 @@ STEPS: dict[str, Step] = {
     "expr.Mask": _step(_mask, "frame", "cond", "other"),
     "expr.CaseWhen": _case_when,
     "expr.Clip": _keeping_dtype(converting.clip, "frame", "lower", "upper"),
-    "expr.Map": _keeping_dtype(converting.mapped, "frame", "arg"),
+    "expr.Map": _step(converting.mapped, "frame", "arg"),
     "expr.ToDatetime": _keeping_dtype(converting.to_datetime, "frame", "kwargs"),
     "expr.UFuncElemwise": _ufunc,
     "accessor.PropertyMap": _accessed,

@@ -63,8 +63,11 @@ def _group_by(scope: Scope, expr: DaskExpr, wanted: Sequence[_Wanted]) -> Frame:
     ]
     unobserved = not expr.observed and any(key.kind == "category" for key in keys)
     require(not unobserved, "it makes a row for each category that does not occur")
-    distinct = internals.kind(expr) == "groupby.NUnique"  # It always drops missing keys.
-    result = _grouped(scope, frame, keys, wanted, expr.dropna is not False or distinct)
+    # Dask's `nunique` always drops missing keys. Its `mean`, `var` and `std` do only if told to.
+    distinct = internals.kind(expr) == "groupby.NUnique"
+    usual = not internals.is_a(expr, "groupby.GroupByReduction")
+    dropna = distinct or (usual if expr.dropna is None else expr.dropna)
+    result = _grouped(scope, frame, keys, wanted, dropna)
     shuffled = distinct and expr.operand("split_out") is True
     if expr.sort or (scope.partitions[expr._name] == 1 and not shuffled):
         order = tuple(map(OrderKey, result.levels))
