@@ -74,8 +74,7 @@ class Folder:
         values = self.operand.whole().cast(pl.Float64)
         if self.groups.count == 1:
             return np.array([values.sum()], np.float64)  # In pairs, which rounds less.
-        values = values.fill_null(0.0) if values.has_nulls() else values
-        return sums_by(self.groups.numbers, values.to_numpy(), self.groups.count)
+        return sums_by(self.groups.numbers, _zeroed(values).to_numpy(), self.groups.count)
 
     def _check_wide(self, low: np.ndarray, high: np.ndarray) -> None:
         """The sums are right modulo 2^128, and rough ones tell whether they went round."""
@@ -106,6 +105,10 @@ class Folder:
         series = self.operand.series
         if self.groups.singletons or series.dtype == pl.Null:
             return self.first()
+        exact = series.dtype.is_integer() or series.dtype.is_decimal()
+        if exact and self.groups.count == 1 and not types.is_ordered(type):
+            values = self.operand.whole()  # Polars compares many of them at a time.
+            return pl.Series([values.max() if greatest else values.min()], dtype=series.dtype)
         is_text = series.dtype == pl.String and not types.is_ordered(type)
         if is_text and 16 * len(series) > self.groups.height > 0:
             return self._extreme_text(greatest)
@@ -188,18 +191,20 @@ def _words(series: pl.Series) -> np.ndarray:
         return empty(0, np.int64)
     if dtype.is_float():
         words = empty(len(series), np.int64)
-        _float_words(
-            slots_of(arrow_of(series.cast(pl.Float64).fill_null(0.0))).view(np.int64), words
-        )
+        _float_words(slots_of(arrow_of(_zeroed(series.cast(pl.Float64)))).view(np.int64), words)
         return words
     if dtype.is_decimal():
-        if (digits := unscaled(series.fill_null(0) if series.has_nulls() else series)) is not None:
+        if (digits := unscaled(_zeroed(series))) is not None:
             return digits
     elif dtype == pl.UInt64:
         return series.fill_null(0).to_numpy().view(np.int64) ^ -(2**63)
     elif dtype.is_integer() or dtype.is_temporal() or dtype == pl.Boolean:
-        return series.to_physical().cast(pl.Int64).fill_null(0).to_numpy()
+        return _zeroed(series.cast(pl.Int64)).to_numpy()
     return series.rank("dense").cast(pl.Int64).fill_null(0).to_numpy()
+
+
+def _zeroed(series: pl.Series) -> pl.Series:
+    return series.fill_null(0) if series.has_nulls() else series
 
 
 def sums_by(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:

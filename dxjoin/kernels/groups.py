@@ -133,7 +133,7 @@ def _range(part: Operand) -> tuple[int, int]:
     """The least value, and how many digits it takes with one for null; or 0 if too many."""
     if not _is_digit(part.series):
         return 0, 0
-    values = part.series.to_physical()
+    values = part.series.to_physical() if part.series.dtype.is_temporal() else part.series
     low, high = (int(end) if isinstance(end, int) else 0 for end in (values.min(), values.max()))
     return low, high - low + 2 if high - low < 2**62 else 0
 

@@ -41,14 +41,12 @@ class Operand:
 
     @cached_property
     def _slots(self) -> np.ndarray:
-        series = self.series.to_physical()
-        if (
-            series.dtype not in (pl.Int32, pl.Int64, pl.Float64)
-            and not self.series.dtype.is_decimal()
-        ):
-            wide = pl.Decimal(38, 0) if series.dtype == pl.UInt64 else pl.Int64
-            series = series.cast(pl.Float64 if series.dtype.is_float() else wide)
-        return slots_of(arrow_of(self.series if self.series.dtype.is_decimal() else series))
+        series, dtype = self.series, self.series.dtype
+        if dtype == pl.UInt64:
+            series = series.cast(pl.Decimal(38, 0))
+        elif not (dtype in (pl.Int32, pl.Int64) or dtype.is_decimal() or dtype.is_temporal()):
+            series = series.cast(pl.Int64)
+        return slots_of(arrow_of(series))
 
     @property
     def in_place(self) -> tuple[int, int, np.ndarray, np.ndarray]:
