@@ -7,7 +7,7 @@ from dxjoin.cost.model import Model, Size, Work
 from dxjoin.plan.physical import HashJoin, Side
 
 Result = TypeVar("Result", covariant=True)
-Ordered = Literal["", "range", "as-of"]
+Ordered = Literal["", "range", "totals", "as-of"]
 
 SORTED_VISITS = 3
 """To sort a row, or to search for one, costs about as much as this many look-ups by hash."""

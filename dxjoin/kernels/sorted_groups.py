@@ -83,11 +83,11 @@ def _lay_out(groups: Any, words: Any, grids: Any, edges: Any) -> int:
         edges[size] += 1
     cells = 0
     for group in range(len(edges) - 1):
-        at, shift, size = _FIELDS * group, 0, np.uint64(max(edges[group + 1], 2))
-        while np.uint64(_offset(grids[at + _HIGH], grids[at + _LOW], shift)) >= size:
+        grid, shift, most = _FIELDS * group, 0, np.uint64(max(edges[group + 1], 2))
+        while np.uint64(_offset(grids[grid + _HIGH], grids[grid + _LOW], shift)) >= most:
             shift += 1
-        grids[at + _SHIFT], grids[at + _FIRST_CELL] = shift, cells
-        cells += _offset(grids[at + _HIGH], grids[at + _LOW], shift) + 1
+        grids[grid + _SHIFT], grids[grid + _FIRST_CELL] = shift, cells
+        cells += _offset(grids[grid + _HIGH], grids[grid + _LOW], shift) + 1
         edges[group + 1] += edges[group]
     return cells
 
@@ -136,7 +136,7 @@ def _locate(wanted: Any, starts: Any, words: Any, after: bool, found: Any) -> No
             prefetch(starts, found[np.uint64(i + 2 * AHEAD)])
             prefetch(words, starts[found[np.uint64(i + AHEAD)]])
         cell, word = np.uint64(found[i]), wanted[i]
-        at = np.int64(starts[cell])
+        at: Any = np.int64(starts[cell])
         size = np.int64(starts[cell + np.uint64(1)]) - at
         while size > 4:
             half = size >> 1

@@ -95,7 +95,8 @@ def _alike(a: Expr, b: Expr, measured: bool) -> tuple[Expr, Expr]:
 
 def _in_stored_units(tolerance: Any, column: Column) -> int | float | None:
     """Rounded down, as the stored values are whole numbers of those units."""
-    temporal, amount = types.is_temporal(column.type), None
+    temporal = types.is_temporal(column.type)
+    amount: Any = None
     if temporal and isinstance(tolerance, timedelta):
         # pandas' Timedelta is one, with nanoseconds besides.
         whole = timedelta(tolerance.days, tolerance.seconds, tolerance.microseconds)

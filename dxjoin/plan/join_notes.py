@@ -50,7 +50,7 @@ def unmatched(join: HashJoin, children: tuple[Plan, Plan], counts: Mapping[str, 
     others may well have had partners, so they are told apart.
     """
     plans = dict(zip(_SIDES, children, strict=True))
-    facts, parts, early = {}, [], []
+    facts, parts, early = {}, list[str](), []
     for side, child in plans.items():
         if f"uncounted {side}" in counts:
             continue

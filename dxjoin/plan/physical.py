@@ -93,8 +93,10 @@ class Reach:
         ends = (self.low, self.high)
         if (present := without_nulls(source, columns_of(*ends))) is not None:
             source = source.where(present)
-        lows, highs = (end and KeyColumns.grouping((end.id,)).encode(source) for end in ends)
-        return intervals(source.height, lows and lows.values, highs and highs.values, self.slack)
+        lows, highs = (
+            KeyColumns.grouping((end.id,)).encode(source).values if end else None for end in ends
+        )
+        return intervals(source.height, lows, highs, self.slack)
 
 
 @dataclass(frozen=True)

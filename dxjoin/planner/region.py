@@ -4,13 +4,11 @@ import math
 from collections.abc import Callable, MutableMapping
 from functools import cache
 
-from dxjoin.cost.bounds import share_within_bounds
 from dxjoin.cost.estimator import Edge, Estimator
-from dxjoin.cost.link import End, mean
+from dxjoin.cost.link import mean
 from dxjoin.cost.model import Model, Size
 from dxjoin.cost.profile import UNKNOWN_SELECTIVITY, Profile, joined
-from dxjoin.expr.inequalities import compares_columns, search_for
-from dxjoin.expr.tree import Column, Expr, columns_of, conjunction, ids_of
+from dxjoin.expr.tree import Column, columns_of, conjunction
 from dxjoin.joins import JoinFacts
 from dxjoin.joins.method import Ordered
 from dxjoin.options import Options
@@ -25,12 +23,12 @@ from dxjoin.plan.physical import (
     Transfer,
     preserves,
 )
-from dxjoin.planner.bound_filters import pays, reach_of_left, reaches, share_within
+from dxjoin.planner.bound_filters import pays
 from dxjoin.planner.methods import Chooser
 from dxjoin.planner.ordering import order_joins
+from dxjoin.planner.predicates import Predicates, first_in
 from dxjoin.planner.transfers import Reduction
 from dxjoin.scheduler import Graph, Tree, greedy, members, tables_of
-from dxjoin.scheduler.connectivity import component
 
 _LEAST_SAMPLE_VISITS = 6_000_000
 _CLEARLY_CHEAPER = 0.8
@@ -54,19 +52,14 @@ class RegionPlanner:
         self._everything = (1 << len(problem.inputs)) - 1
         self._owner = {c: 1 << n for n, node in enumerate(problem.inputs) for c in node.columns}
         self._classes = [(cls, self._owners(cls.columns)) for cls in problem.classes]
-        self._predicates = [
-            (predicate, self._owners(columns_of(predicate)) if len(self._inputs) > 2 else 3)
-            for predicate in problem.predicates
-        ]
-        self._bounded = {tables for p, tables in self._predicates if compares_columns(p)}
-        """Pairs of tables with an inequality between them."""
+        self._predicates = Predicates(problem, self._inputs, self._classes, self._owners)
         self._work = sum(profile.work for profile in self._inputs)
         exact = options.estimates == "exact"
         thrifty = options.order == "auto" and not exact
         self._estimator = Estimator(
             self._inputs,
             problem.classes,
-            self._shares(),
+            self._predicates.shares(),
             budget=max(_LEAST_SAMPLE_VISITS, self._work / 8) if thrifty else float("inf"),
             study=options.estimates == "study",
             known=self._given,
@@ -89,7 +82,10 @@ class RegionPlanner:
     def plan(self) -> Region:
         problem, options = self._problem, self._options
         self._estimator.rows(self._everything)  # First, while the estimator's budget is whole.
-        graph = Graph(tuple("+".join(names) for names in problem.names), self._neighbours())
+        graph = Graph(
+            tuple("+".join(names) for names in problem.names),
+            self._predicates.linking(self._estimator.neighbours),
+        )
         by_bounds: list[Transfer] = []
         if self._reducing:
             self._reduction.plan(self._may_filter, always=options.reduce is True)
@@ -154,65 +150,16 @@ class RegionPlanner:
         return not preserves(self._problem.how, "right" if table else "left")
 
     def _bound_filters(self) -> list[Transfer]:
-        problem, inputs = self._problem, self._inputs
-        predicates = [predicate for predicate, _ in self._predicates]
-        pairs = [
-            tuple(members(tables)) for tables in sorted(self._bounded) if tables.bit_count() == 2
-        ]
         transfers = []
-        for source, target in [(0, 1)] if problem.nearest else pairs + [p[::-1] for p in pairs]:
-            if not self._may_filter(target):
-                continue
-            ends = inputs[target], inputs[source]
-            found = (
-                reach_of_left(problem.nearest) if problem.nearest else reaches(predicates, *ends)
+        for source, target, reach, share in self._predicates.reaches(self._may_filter):
+            rows, given = (
+                self._inputs[t].rows * self._reduction.kept(1 << t) for t in (target, source)
             )
-            shares = {reach: share_within(reach, *ends) for reach in found}
-            if not shares:
-                continue
-            reach = min(shares, key=shares.__getitem__)
-            rows = [inputs[t].rows * self._reduction.kept(1 << t) for t in (target, source)]
-            if self._options.reduce is True or pays(shares[reach], *rows, self._model):
-                self._within[1 << target] = min(self._within.get(1 << target, 1), shares[reach])
-                nodes = problem.inputs[source], problem.inputs[target]
-                transfers.append(Transfer(*nodes, (), rows[1], reach))
+            if self._options.reduce is True or pays(share, rows, given, self._model):
+                self._within[1 << target] = min(self._within.get(1 << target, 1), share)
+                inputs = self._problem.inputs
+                transfers.append(Transfer(inputs[source], inputs[target], (), given, reach))
         return transfers
-
-    def _shares(self) -> list[tuple[int, float]]:
-        """For each set of tables with predicates on it, the share of its join that they leave."""
-        by_tables: dict[int, list[Expr]] = {}
-        for predicate, tables in self._predicates:
-            by_tables.setdefault(tables, []).append(predicate)
-        return [(tables, self._share(tables, parts)) for tables, parts in by_tables.items()]
-
-    def _share(self, tables: int, predicates: list[Expr]) -> float:
-        if tables not in self._bounded or tables.bit_count() != 2 or self._problem.nearest:
-            return UNKNOWN_SELECTIVITY ** len(predicates)
-        classes = [cls for cls, owners in self._classes if owners & tables == tables]
-        nodes = [self._problem.inputs[table] for table in members(tables)]
-        own, other = (
-            End(
-                self._profiles[node.id],
-                tuple(_first(cls.columns, node) for cls in classes),
-                tuple(cls.nulls_equal for cls in classes),
-            )
-            for node in nodes
-        )
-        search = search_for(conjunction(predicates), ids_of(nodes[0].columns))
-        if search is None:
-            return UNKNOWN_SELECTIVITY ** len(predicates)
-        return share_within_bounds(own, other, search)
-
-    def _neighbours(self) -> tuple[int, ...]:
-        """An inequality links two tables too, where keys do not link them by any way."""
-        by_keys = self._estimator.neighbours
-        neighbours = list(by_keys)
-        for tables in (tables for tables in self._bounded if tables.bit_count() == 2):
-            a, b = members(tables)
-            if not component(by_keys, a) >> b & 1:
-                neighbours[a] |= 1 << b
-                neighbours[b] |= 1 << a
-        return tuple(neighbours)
 
     def _given(self, tables: int) -> float | None:
         if tables == 3 and self._problem.nearest:
@@ -236,10 +183,10 @@ class RegionPlanner:
         problem, sizes = self._problem, (self._size(left), self._size(right))
         if problem.totals:
             pairs = min(pairs, sizes[0].rows)
-        if not (problem.nearest or any(t & left and t & right for t in self._bounded)):
+        if not (problem.nearest or any(t & left and t & right for t in self._predicates.bounded)):
             return JoinFacts(problem.how, *sizes, pairs, self._model)
         keyed = any(tables & left and tables & right for _, tables in self._classes)
-        ordered: Ordered = "as-of" if problem.nearest else "range"
+        ordered: Ordered = "as-of" if problem.nearest else "totals" if problem.totals else "range"
         return JoinFacts(problem.how, *sizes, pairs, self._model, ordered, keyed)
 
     def _built(self, tree: Tree) -> Node:
@@ -249,13 +196,13 @@ class RegionPlanner:
         left, right = self._built(tree[0]), self._built(tree[1])
         a, b = tables_of(tree[0]), tables_of(tree[1])
         keys = tuple(
-            Key(_first(cls.columns, left), _first(cls.columns, right), cls.nulls_equal)
+            Key(first_in(cls.columns, left), first_in(cls.columns, right), cls.nulls_equal)
             for cls, tables in self._classes
             if tables & a and tables & b
         )
         condition = conjunction(
             predicate
-            for predicate, tables in self._predicates
+            for predicate, tables in self._predicates.placed
             if not tables & ~(a | b) and tables & a and tables & b
         )
         facts = self._facts(a, b)
@@ -311,7 +258,7 @@ class RegionPlanner:
             if owners & tables and owners & ~tables:
                 own = [column for column in cls.columns if column in present]
                 needed.update([] if needed.intersection(own) else own[:1])
-        for predicate, owners in self._predicates:
+        for predicate, owners in self._predicates.placed:
             if owners & ~tables:
                 needed.update(columns_of(predicate))
         return tuple(column for column in available if column in needed)
@@ -331,9 +278,9 @@ class RegionPlanner:
     def _matched(self, table: int, pairs: float) -> float:
         """Rows of one of two inputs that find a partner."""
         rows = self._estimator.rows(1 << table) * self._share_with_key(table)
-        if self._bounded and rows and not self._problem.totals:
+        if self._predicates.bounded and rows and not self._problem.totals:
             rows *= -math.expm1(-pairs / rows)  # As if the pairs fell on the rows at random.
-        elif self._predicates and not self._bounded:
+        elif self._predicates.placed and not self._predicates.bounded:
             rows *= 1 - UNKNOWN_SELECTIVITY
         return min(rows, pairs)
 
@@ -346,11 +293,6 @@ class RegionPlanner:
         link, inputs = self._estimator.link(edge), self._problem.inputs
         keys = map(Key, link.source.columns, link.target.columns, link.source.nulls_equal)
         return Transfer(inputs[edge[0]], inputs[edge[1]], tuple(keys), rows)
-
-
-def _first(columns: tuple[Column, ...], node: Node) -> Column:
-    present = set(node.columns)
-    return next(column for column in columns if column in present)
 
 
 def _label(left: Node, right: Node) -> str:

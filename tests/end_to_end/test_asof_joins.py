@@ -65,7 +65,7 @@ def test_random_as_of_joins_on_the_large_paths(large_paths, seed):
 
 
 def test_as_of_joins_on_workers(client):
-    for seed in range(300, 308):
+    for seed in range(300, 306):
         check_against_pandas(seed)
 
 

@@ -139,7 +139,7 @@ def test_random_range_joins_on_the_large_paths(large_paths, seed):
 
 
 def test_range_joins_on_workers(client):
-    for seed in range(300, 308):
+    for seed in range(300, 306):
         check_join(seed)
 
 

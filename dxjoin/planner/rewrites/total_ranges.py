@@ -68,7 +68,8 @@ def _as_two_sides(node: Node) -> list[Join]:
 def _with_last(graph: JoinGraph, table: int) -> Join:
     last = graph.inputs[table]
     own = set(last.columns)
-    inputs, names = (x[:table] + x[table + 1 :] for x in (graph.inputs, graph.names))
+    inputs = graph.inputs[:table] + graph.inputs[table + 1 :]
+    names = graph.names[:table] + graph.names[table + 1 :]
     classes, keys = [], []
     for equal in graph.classes:
         others = tuple(column for column in equal.columns if column not in own)
