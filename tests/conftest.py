@@ -19,6 +19,8 @@ def cluster():
 
     with (
         seeds,
+        # By default a worker that is killed again soon after a restart is given up for good.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import psutil
@@ -103,7 +104,7 @@ def adapt(dataset: generators.Joins, slow: float, trial: Trial) -> dict[str, Any
     seconds, rows = {}, set()
     with execution.local_cluster(2) as client:
         _settle(client, 2)
-        merges = {"Dask": dd.merge, "dxjoin": lambda *sides: dx.merge(*sides, method="shuffle")}
+        merges: dict[str, Any] = {"Dask": dd.merge, "dxjoin": partial(dx.merge, method="shuffle")}
         for name, merge in merges.items():
             adaptive = client.cluster.adapt(minimum=1, maximum=2, interval="200ms")
             start = time.perf_counter()
@@ -156,7 +157,8 @@ def _every(seconds: float, event: Callable[[], None]) -> Iterator[list[None]]:
 
     def repeat() -> None:
         while len(times) < _MOST_KILLS and not stop.wait(seconds):
-            times.append(event())
+            event()
+            times.append(None)
 
     thread = threading.Thread(target=repeat)
     thread.start()
