@@ -84,10 +84,12 @@ SETTINGS = [
 
 
 @pytest.mark.parametrize("number", range(len(SELECTS)))
-def test_aggregates_are_duckdbs(number, both_paths):
-    endings = ["group by g", "", "where id < 0"]
+def test_aggregates_are_duckdbs(number, request):
+    endings = ["group by g", "where id < 0", "group by g", ""]
     for turn, ending in enumerate(endings):
-        text = f"select {'g, ' * (turn == 0)}{SELECTS[number]} from t {ending}"
+        if turn == 2:
+            request.getfixturevalue("large_paths")
+        text = f"select {'g, ' * ('by' in ending)}{SELECTS[number]} from t {ending}"
         query = dx.sql(text, {"t": TABLE}).options(**SETTINGS[(number + turn) % 3])
         assert_matches_duckdb(query, text, t=TABLE)
 
