@@ -42,7 +42,8 @@ def domain(type: pa.DataType) -> str | None:
         return "exact"
     if types.is_float(type):
         return None if types.decoded(type) == pa.float16() else str(types.decoded(type))
-    ordered = (types.is_text, types.is_date, types.is_timestamp, types.is_boolean, types.is_uuid)
+    # Not UUIDs: some writers order them as signed numbers, and some as bytes.
+    ordered = (types.is_text, types.is_date, types.is_timestamp, types.is_boolean)
     return types.describe(type) if any(test(type) for test in ordered) else None
 
 
@@ -51,8 +52,6 @@ def ordinal(value: pa.Scalar) -> Any:
         return value.value * NANOSECONDS[value.type.unit]
     if types.is_date(value.type):
         return value.cast(pa.date32()).value
-    if types.is_uuid(value.type):
-        return value.value.as_py()
     return value.as_py().encode() if types.is_text(value.type) else value.as_py()
 
 

@@ -131,7 +131,6 @@ def test_the_splits_of_one_row_group_do_not_each_read_it(put, table, indexed, la
     [
         (pa.string(), lambda n: f"a long shared start {n:05}é"),
         (pa.float32(), lambda n: (n - 100) / 3),
-        (pa.uuid(), lambda n: (n << 118).to_bytes(16, "big")),
         (pa.date32(), lambda n: dt.date(1960, 1, 1) + dt.timedelta(n)),
         (pa.timestamp("ms", "UTC"), lambda n: dt.datetime(1969, 12, 31) + dt.timedelta(hours=n)),
         (pa.decimal128(20, 2), lambda n: Decimal(n - 500).scaleb(-2)),

@@ -76,8 +76,6 @@ def _ordinal(stored: StoredField) -> Callable[[bytes], Any] | None:
         return None
     if types.is_text(type):
         return bytes
-    if types.is_uuid(type):
-        return lambda data: struct.unpack("16s", data)[0]
     if stored.physical in _NUMBERS:
         format = _NUMBERS[stored.physical]
         unsigned = pa.types.is_unsigned_integer(type)
