@@ -7,6 +7,7 @@ import dask.dataframe as dd
 import pandas as pd
 from dask.dataframe.dask_expr import new_collection
 
+from dxjoin import thresholds
 from dxjoin.dataframe import compatibility, internals
 from dxjoin.errors import InputError, OptionError, QueryError, suggest
 from dxjoin.options import Options
@@ -119,12 +120,30 @@ def _frame(data: Any, *keys: Any) -> Any:
     return data
 
 
+def _is_tiny(expr: Any) -> bool:
+    """Whether it would be left to Dask anyway. To find that out later takes longer than it does."""
+    rows = 0
+    for node in expr.walk():
+        kind = internals.kind(node)
+        if kind == "merge_asof.MergeAsof" or not (node.dependencies() or node.npartitions == 1):
+            return False
+        if kind == "io.io.FromPandas":
+            rows += len(node.operand("frame")._data)
+        elif kind == "io.parquet.ReadParquetFSSpec":
+            rows += node._dataset_info["ds"].count_rows()
+        elif not node.dependencies():
+            return False
+    return rows < thresholds.TAKEN_OVER_ROWS
+
+
 def _requested(make: Callable[[], dd.DataFrame], options: dict[str, Any]) -> dd.DataFrame:
     try:
         merged = make()
     except (ValueError, TypeError, KeyError, NotImplementedError) as error:
         raise OptionError(f"These frames cannot be merged: {error}") from None
     if not compatibility.is_known():
+        return merged
+    if not options and _is_tiny(merged.expr):
         return merged
     from dxjoin.dataframe.nodes import Opaque
     from dxjoin.dataframe.placement import Request

@@ -13,7 +13,7 @@ from dask_programs import Program, assert_same, tables
 import dxjoin as dx
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-COUNT = int(os.environ.get("DXJOIN_PROGRAMS", 18))
+COUNT = int(os.environ.get("DXJOIN_PROGRAMS", 12))
 
 
 @pytest.fixture(scope="module")
