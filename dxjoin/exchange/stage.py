@@ -14,7 +14,6 @@ from dxjoin.exchange import transport
 from dxjoin.exchange.activity import ACTIVITY
 from dxjoin.exchange.chunks import Portion
 from dxjoin.exchange.dask_internals import Seat
-from dxjoin.exchange.dataset import Dataset as Dataset
 from dxjoin.exchange.dataset import Directory, Layout, Receipt
 from dxjoin.exchange.piece import Piece
 from dxjoin.exchange.reading import read

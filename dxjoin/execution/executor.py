@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from dxjoin.cost.profile import Profile
-from dxjoin.exchange.stage import Dataset
+from dxjoin.exchange.dataset import Dataset
 from dxjoin.execution.measuring import Measurer
 from dxjoin.execution.stages.join_stages import JoinStages
 from dxjoin.execution.stages.operator_stages import OperatorStages

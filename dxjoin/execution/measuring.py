@@ -9,9 +9,9 @@ from functools import partial
 
 from dxjoin.cost.profile import UNKNOWN_SELECTIVITY, Facts, Profile, fixed_width
 from dxjoin.cost.sample import Draw, Sample
+from dxjoin.exchange.dataset import Dataset
 from dxjoin.exchange.jobs import Job
 from dxjoin.exchange.runners import InProcess
-from dxjoin.exchange.stage import Dataset
 from dxjoin.exchange.task import QUERY
 from dxjoin.execution.drawing import Request, draw_split, with_sample
 from dxjoin.execution.stages.scan_stages import Inputs

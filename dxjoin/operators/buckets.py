@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from dxjoin.exchange.chunks import Portion
-from dxjoin.exchange.stage import Dataset, Stored
+from dxjoin.exchange.dataset import Dataset
+from dxjoin.exchange.stage import Stored
 from dxjoin.kernels.partition import hash_buckets
 from dxjoin.operators.hash_join import JoinBuckets, Joining
 

@@ -8,8 +8,9 @@ import polars as pl
 
 from dxjoin import types
 from dxjoin.exchange.chunks import Chunk, Portion
+from dxjoin.exchange.dataset import Dataset
 from dxjoin.exchange.piece import Piece
-from dxjoin.exchange.stage import Dataset, Names, Part, Stored
+from dxjoin.exchange.stage import Names, Part, Stored
 from dxjoin.exchange.task import QUERY, Batches, Tally, Task
 from dxjoin.expr.tree import Column, ids_of
 from dxjoin.io import pruning

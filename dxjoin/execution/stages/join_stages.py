@@ -11,7 +11,8 @@ from dask.utils import format_bytes
 from dxjoin.cost.model import Size
 from dxjoin.cost.profile import Profile
 from dxjoin.errors import TooLargeError
-from dxjoin.exchange.stage import Dataset, Part, Stored
+from dxjoin.exchange.dataset import Dataset
+from dxjoin.exchange.stage import Part, Stored
 from dxjoin.execution.stages.filter_stages import FilterMaker
 from dxjoin.execution.stages.ordered_stages import cut_by_range
 from dxjoin.execution.stages.stage_runner import StageRunner

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from dxjoin import io
 from dxjoin.errors import ValidationError
-from dxjoin.exchange.stage import Dataset
+from dxjoin.exchange.dataset import Dataset
 from dxjoin.execution.stages.aggregate_stages import aggregated
 from dxjoin.execution.stages.join_stages import Results
 from dxjoin.execution.stages.scan_stages import Inputs

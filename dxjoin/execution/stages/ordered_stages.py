@@ -11,7 +11,8 @@ import polars as pl
 
 from dxjoin import types
 from dxjoin.exchange.chunks import Portion
-from dxjoin.exchange.stage import Dataset, Stored
+from dxjoin.exchange.dataset import Dataset
+from dxjoin.exchange.stage import Stored
 from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import FromParts, Stream
 from dxjoin.expr.inequalities import Search

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
-from dxjoin.exchange.stage import Dataset
+from dxjoin.exchange.dataset import Dataset
 from dxjoin.execution.stages.join_stages import JoinStages, Results
 from dxjoin.execution.stages.overlap import Replan
 from dxjoin.execution.stages.stage_runner import StageRunner

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from dxjoin.exchange.dataset import Dataset
 from dxjoin.exchange.jobs import Wave
 from dxjoin.exchange.runners import InProcess, OnCluster
-from dxjoin.exchange.stage import Dataset
 from dxjoin.exchange.task import QUERY
 from dxjoin.execution.stages.stage_runner import StageRunner, new_id
 from dxjoin.execution.stages.stream import FromParts, FromSource, Stream

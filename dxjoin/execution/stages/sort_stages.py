@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from dxjoin.exchange.chunks import Portion
-from dxjoin.exchange.stage import Dataset, Part, Piped, Stored
+from dxjoin.exchange.dataset import Dataset
+from dxjoin.exchange.stage import Part, Piped, Stored
 from dxjoin.exchange.task import QUERY
 from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import FromParts, Placed, Stream

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dxjoin.exchange.chunks import Portion
-from dxjoin.exchange.stage import Dataset, Names, Part, Step, Stored
+from dxjoin.exchange.dataset import Dataset
+from dxjoin.exchange.stage import Names, Part, Step, Stored
 from dxjoin.expr.tree import Column, Expr
 from dxjoin.io.source import Selection, Source, Split
 from dxjoin.kernels.ordering import Ordering

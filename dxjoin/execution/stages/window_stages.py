@@ -8,7 +8,8 @@ import numpy as np
 
 from dxjoin.cost.profile import fixed_width
 from dxjoin.exchange.chunks import Portion
-from dxjoin.exchange.stage import Dataset, Part, Stored
+from dxjoin.exchange.dataset import Dataset
+from dxjoin.exchange.stage import Part, Stored
 from dxjoin.execution.stages.sort_stages import Sorter, in_batches, ordering_of
 from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import Bucketing, FromParts, Placed, Stream
