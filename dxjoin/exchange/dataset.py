@@ -69,7 +69,7 @@ class Receipt:
         return cls(
             receipts[0].dataset,
             {number: entry for receipt in receipts for number, entry in receipt.entries.items()},
-            np.sum([receipt.bucket_rows for receipt in receipts], axis=0, dtype=np.int64),
+            np.stack([receipt.bucket_rows for receipt in receipts]).astype(np.int64).sum(axis=0),
             sum(receipt.bytes for receipt in receipts),
             dict(heavy.most_common(_MOST_HEAVY_WORDS)),
             tally,

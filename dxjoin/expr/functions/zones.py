@@ -143,8 +143,8 @@ def _ticks(unit: str) -> Function:
 
 def _make_time(call: Call, hour: pl.Expr, minute: pl.Expr, seconds: pl.Expr) -> pl.Expr:
     ticks = (seconds * 1e6).round(0).cast(pl.Int64)
-    parts = (part.cast(pl.Int8) for part in (hour, minute, ticks // 10**6))
-    return pl.datetime(1970, 1, 1, *parts, ticks % 10**6).dt.time()
+    hour, minute, second = (part.cast(pl.Int8) for part in (hour, minute, ticks // 10**6))
+    return pl.datetime(1970, 1, 1, hour, minute, second, ticks % 10**6).dt.time()
 
 
 def _make_timestamp(call: Call, *parts: pl.Expr) -> pl.Expr:
