@@ -62,7 +62,8 @@ def read(path: str) -> dd.DataFrame:
     held = {k: x.pyarrow_dtype for k, x in frame.dtypes.items() if isinstance(x, pd.ArrowDtype)}
     wanted = {name: "float64" for name, type in held.items() if pa.types.is_decimal(type)}
     wanted |= {name: "datetime64[us]" for name, type in held.items() if pa.types.is_date(type)}
-    return frame.astype(wanted) if wanted else frame
+    # Not the frame's `astype`: Dask would move a later filter below it, onto the stored types.
+    return frame.assign(**{name: frame[name].astype(dtype) for name, dtype in wanted.items()})
 
 
 def _everywhere(workers: bool, function: Any) -> None:
