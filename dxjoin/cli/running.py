@@ -61,6 +61,8 @@ def place(workers: int | None = None, cluster: str | None = None) -> Iterator[No
 
             stack.enter_context(execution.local_cluster(workers))
         if cluster:
+            from dxjoin import execution
+
             stack.enter_context(execution.connect(cluster))
         yield
 
