@@ -1,5 +1,6 @@
 """The whole translation: from a Dask expression to one whose merges have been run here."""
 
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -110,7 +111,9 @@ class Takeover:
         }
         bound = {name: x.options for name, x in self.requests.items() if x.binding}
         methods = {name: Options.resolve(**options).method for name, options in bound.items()}
-        self.translation = Translation(self.nodes, self.resolve, methods)
+        # In a cycle, the results would stay on the cluster until Python next looked for garbage.
+        resolve: Any = weakref.WeakMethod(self.resolve)
+        self.translation = Translation(self.nodes, lambda *asked: resolve()(*asked), methods)
         self.placement = Placer(self.nodes, self.translation, self.requests, everything).place()
         self._runner = Runner(self.translation.scope)
         self._results: dict[str, tuple[set[int], DaskExpr]] = {}

@@ -259,3 +259,17 @@ def test_every_operator_outlives_losses(four, seed):
     with execution.progress(lambda *_: next(seen) in moments and lose_a_worker(four)):
         assert_matches_duckdb(query, sql, **tables)
     assert len(four.nthreads()) < 4
+
+
+def test_a_computed_merge_leaves_nothing_without_waiting_for_the_garbage_collector(four, paths):
+    first, second, third = map(dd.read_parquet, paths[:3])
+    gc.disable()
+    try:
+        inner = dx.merge(first, second, method="shuffle").map_partitions(lambda frame: frame)
+        assert_right(dx.merge(inner, third, method="shuffle").compute(), 3)
+        deadline = time.monotonic() + 30
+        while four.cluster.scheduler.tasks:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+    finally:
+        gc.enable()

@@ -47,7 +47,7 @@ class Inputs:
         memo = self._memo if source.rows() <= _MOST_MEMO_ROWS else None
         selection = replace(selection_of(scan), memo=memo, again=again)
         width = sum(source.width(name) for _, name in scan.fields)
-        return FromSource(source, selection, node, width)
+        return FromSource(source, selection, node, width, self._stages.runner.threads)
 
     def source(self, scan: Scan) -> Source:
         if id(scan.source) not in self._sources:

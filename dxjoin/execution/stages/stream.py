@@ -19,6 +19,8 @@ from dxjoin.operators.steps import Count, Filter, Project
 Placed = list[tuple[Part, str | None]]
 """Parts, each with the worker where it had best run."""
 
+_LEAST_SPLIT_ROWS = 2**18
+
 
 @dataclass(frozen=True)
 class FromSource:
@@ -26,6 +28,7 @@ class FromSource:
     selection: Selection
     node: int
     width: float
+    threads: int
 
     @property
     def bytes(self) -> float:
@@ -42,7 +45,15 @@ class FromSource:
         ]
 
     def splits(self, count: int, selection: Selection) -> Sequence[Split]:
-        return self.source.splits(selection, max(math.ceil(self.rows / count), 1))
+        rows = max(math.ceil(self.rows / count), 1)
+        splits = self.source.splits(selection, rows)
+        if len(splits) >= min(count, self.threads):
+            return splits
+        # Blocks were skipped, and what is left would keep only some of the threads busy.
+        share = max(
+            math.ceil(sum(split.rows for split in splits) / self.threads), _LEAST_SPLIT_ROWS
+        )
+        return self.source.splits(selection, share) if share < rows else splits
 
 
 @dataclass(frozen=True)
