@@ -137,13 +137,16 @@ def running(
     options: Options, outline: Outline, analyze: bool = False, lazy: bool = False
 ) -> Iterator[Executor]:
     """An executor, whose tasks are stopped and whose rows are let go of afterwards."""
-    runner, failed = current_runner(), True
+    runner, failed, executor = current_runner(), True, None
     try:
         with room_for(outline.depth), types.library_errors("run the query"):
-            yield Executor(StageRunner(runner, options, analyze, lazy, outline))
+            yield (executor := Executor(StageRunner(runner, options, analyze, lazy, outline)))
         failed = False
     finally:
         runner.close(failed)
+        if executor:
+            # Its parts refer to each other, and so would keep a persisted input on the cluster.
+            vars(executor).clear()
 
 
 def _run(
@@ -160,13 +163,14 @@ def _run(
         last = executor.stream(root)
         values = stages.run(f"{last.title or root.label}_{verb}", last, ending(last.names))
         plan = Explainer(stages.tally, executor.as_run, analyze).plan(root)
-        joins = [step for step in plan.walk() if step.op == "join"]
+        planning = executor.planning_seconds
+    joins = [step for step in plan.walk() if step.op == "join"]
     totals = {name: amount for (own, name), amount in stages.tally.items() if own == QUERY}
     seconds = time.perf_counter() - start
     return values, Run(
         rows=stages.tally[root.id, "rows"],
         seconds=seconds,
-        planning_seconds=executor.planning_seconds,
+        planning_seconds=planning,
         plan=plan,
         bytes_read=totals.get("bytes_read", 0),
         bytes_sent=totals.get("bytes_sent", 0),
@@ -176,7 +180,7 @@ def _run(
         intermediate_rows=sum(join.rows or 0 for join in joins[1:]),
         peak_held_bytes=stages.peak_held_bytes,
         tasks=stages.tasks,
-        phases=_phases(stages.phases, executor.planning_seconds, seconds),
+        phases=_phases(stages.phases, planning, seconds),
         predicted_seconds=sum(join.facts.get("estimated_seconds", 0) for join in joins),
         predicted_bytes_sent=sum(join.facts.get("estimated_bytes_sent", 0) for join in joins),
         sent_by_worker=_prefixed(totals, "sent by "),

@@ -66,7 +66,10 @@ class Planner:
         return self._plan(root)
 
     def solve(self, problem: Problem) -> Region:
-        return RegionPlanner(problem, self.profiles, self._options, self._model, self._rows).plan()
+        planner = RegionPlanner(problem, self.profiles, self._options, self._model, self._rows)
+        region = planner.plan()
+        vars(planner).clear()  # Its estimator refers back to it, and both would keep the inputs.
+        return region
 
     def _plan(self, node: logical.Node, order: tuple[SortKey, ...] = ()) -> physical.Node:
         """`order` is wanted by a Sort above. An aggregate on those columns can provide it."""
