@@ -38,14 +38,14 @@ class OrderKey:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """Frames with the same `Rows` are aligned: row for row, and label for label."""
+class AlignedRows:
+    """Frames with the same `AlignedRows` are aligned: row for row, and label for label."""
 
     plan: Node
     arrangement: Arrangement
     order: tuple[OrderKey, ...] = ()
     """It is applied only if it can be seen: by a limit, or in the result."""
-    filtered: "Rows | None" = None
+    filtered: "AlignedRows | None" = None
     """The rows that these are some of, under the same labels."""
     divided: bool = False
     """Whether Dask keeps them in the order of their index."""
@@ -59,8 +59,8 @@ class Rows:
     def is_arranged(self) -> bool:
         return self.arrangement is Arrangement.ARRANGED or bool(self.chosen_order)
 
-    def within(self, other: "Rows") -> bool:
-        rows: Rows | None = self
+    def within(self, other: "AlignedRows") -> bool:
+        rows: AlignedRows | None = self
         while rows is not None and rows is not other:
             rows = rows.filtered
         return rows is other
@@ -68,7 +68,7 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    rows: Rows | None
+    rows: AlignedRows | None
     """None for a scalar."""
     columns: tuple[Value, ...]
     index: tuple[Value, ...] | Numbering = Numbering.ANY
@@ -76,7 +76,7 @@ class Frame:
     """Dask's empty example, which has the labels."""
 
     @property
-    def own_rows(self) -> Rows:
+    def own_rows(self) -> AlignedRows:
         assert self.rows is not None
         return self.rows
 
@@ -96,7 +96,7 @@ class Frame:
         width = len(self.columns)
         return replace(self, columns=tuple(fields[:width]), index=(*fields[width:],) or self.index)
 
-    def thinned(self, rows: Rows) -> "Frame":
+    def thinned(self, rows: AlignedRows) -> "Frame":
         """Over some of its rows, or over all of them in another order."""
         fields = [replace(x, shows_gaps=False) if x.gaps else x for x in self.fields]
         index = Numbering.LOST if self.index is Numbering.IN_ORDER else self.index

@@ -19,7 +19,7 @@ from pandas.api.types import union_categoricals
 from dxjoin import io
 from dxjoin.dataframe import encoding, internals
 from dxjoin.dataframe.columns.value import Gap, Later, Value, has_gaps
-from dxjoin.dataframe.frame import Arrangement, Frame, OrderKey, Rows
+from dxjoin.dataframe.frame import AlignedRows, Arrangement, Frame, OrderKey
 from dxjoin.dataframe.internals import DaskExpr
 from dxjoin.dataframe.parquet_input import ParquetInput, open_parquet
 from dxjoin.errors import InputError
@@ -46,7 +46,7 @@ class Misdeclared(InputError):
 
 
 @dataclass(frozen=True, eq=False)
-class Field:
+class InputField:
     """One way to bring a column or an index level into the engine."""
 
     position: int
@@ -54,8 +54,10 @@ class Field:
     """What it is converted to; None for bytes that are equal just when the values are."""
     categories: Later | None = None
 
-    def settled(self) -> "Field":
-        return self if self.categories is None else Field(self.position, self.categories.answer)
+    def settled(self) -> "InputField":
+        return (
+            self if self.categories is None else InputField(self.position, self.categories.answer)
+        )
 
 
 class Input:
@@ -69,7 +71,7 @@ class Input:
         own = self.meta.columns if self.meta.ndim == 2 else [self.meta.name]
         self.labels = [*own, *self.meta.index.names]
         self.in_memory = internals.kind(expr) == "io.io.FromPandas" and not expr._filtered
-        self.fields: dict[str, Field] = {}
+        self.fields: dict[str, InputField] = {}
         self.by_dask = False
         """Whether a plan has had to leave the reading of it to Dask."""
 
@@ -86,13 +88,13 @@ class Input:
             return len(self.expr.operand("frame")._data)
         return self.parquet.source.rows() if self.parquet else None
 
-    def field(self, position: int) -> Field:
+    def field(self, position: int) -> InputField:
         dtype = self.dtypes[position]
         if isinstance(dtype, pd.CategoricalDtype) and not encoding.known_categories(dtype):
-            return Field(position, dtype, Later(partial(self._categories, position)))
-        return Field(position, dtype)
+            return InputField(position, dtype, Later(partial(self._categories, position)))
+        return InputField(position, dtype)
 
-    def frame(self, *more: Field) -> tuple[Frame, list[Value]]:
+    def frame(self, *more: InputField) -> tuple[Frame, list[Value]]:
         """The whole frame, and the values of further fields."""
         count = len(self.dtypes)
         wanted = [*map(self.field, range(count)), *more]
@@ -104,7 +106,7 @@ class Input:
         divided = not arranged and self.expr.known_divisions
         order = tuple(map(OrderKey, index)) if divided else ()
         arrangement = Arrangement.ARRANGED if arranged else Arrangement.STORED
-        rows = Rows(scan, arrangement, order, divided=divided)
+        rows = AlignedRows(scan, arrangement, order, divided=divided)
         return Frame(rows, tuple(values[: self.width]), index, self.meta), values[count:]
 
     def _shown(self, position: int) -> str:
@@ -120,7 +122,7 @@ class Input:
             expr = below[0]
         return internals.is_a(expr, *_ARRANGING)
 
-    def _value(self, scan: Scan, field: Field, column: Column) -> Value:
+    def _value(self, scan: Scan, field: InputField, column: Column) -> Value:
         dtype = np.dtype(object) if field.dtype is None else field.dtype
         nullable = Later(partial(self._may_have_nulls, field.position))
         nan = pa.types.is_floating(column.type)
@@ -165,12 +167,12 @@ class Input:
         source = self._from_memory(named) if self.in_memory else self._computed(named)
         return Scan(source, self.name, tuple((column, column.id) for column in fields))
 
-    def _is_as_stored(self, field: Field) -> bool:
+    def _is_as_stored(self, field: InputField) -> bool:
         declared = self.dtypes[field.position]
         categorical = all(isinstance(x, pd.CategoricalDtype) for x in (declared, field.dtype))
         return categorical or (field.dtype is not None and field.dtype == declared)
 
-    def _from_memory(self, fields: Mapping[str, Field]) -> Source:
+    def _from_memory(self, fields: Mapping[str, InputField]) -> Source:
         data = self.expr.frame._data
         if self.expr.operand("columns") is not None:
             data = data[self.meta.columns if self.meta.ndim == 2 else self.meta.name]
@@ -181,7 +183,7 @@ class Input:
         }
         return io.open_source(pa.table(columns or {"_": pa.nulls(len(data))}), run=map_tasks)
 
-    def _computed(self, fields: Mapping[str, Field]) -> Source:
+    def _computed(self, fields: Mapping[str, InputField]) -> Source:
         self.by_dask = True
         expr, places = self._narrowed([field.position for field in fields.values()])
         schema = pa.schema((name, _type_of(field)) for name, field in fields.items())
@@ -191,7 +193,7 @@ class Input:
         return cast(Source, _Computed(self.name, schema, frame, paths_read(frame), convert=convert))
 
 
-def united(*fields: Field) -> Later:
+def united(*fields: InputField) -> Later:
     """The categories of all these fields, whose own are unknown."""
 
     def find() -> Any:
@@ -205,11 +207,11 @@ def _no_values(frame: pd.DataFrame | pd.Series, place: int) -> pd.Series:
     return pd.Series(encoding.fields(frame.iloc[:0])[place].array)
 
 
-def _type_of(field: Field) -> pa.DataType:
+def _type_of(field: InputField) -> pa.DataType:
     return pa.large_binary() if field.dtype is None else encoding.engine_type(field.dtype)
 
 
-def _encoded(values: pd.Series | pd.Index, field: Field) -> Any:
+def _encoded(values: pd.Series | pd.Index, field: InputField) -> Any:
     if field.dtype is None:
         return encoding.encode_key(values)
     return encoding.encode(values, field.dtype)
@@ -221,7 +223,7 @@ class _Conversion:
 
     owner: str
     declared: tuple[Any, ...]
-    fields: Mapping[str, tuple[int, Field]]
+    fields: Mapping[str, tuple[int, InputField]]
     schema: pa.Schema
 
     def __call__(self, selection: Selection, frame: pd.DataFrame | pd.Series) -> pl.DataFrame:

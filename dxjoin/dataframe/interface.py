@@ -146,12 +146,12 @@ def _requested(make: Callable[[], dd.DataFrame], options: dict[str, Any]) -> dd.
     if not options and _is_tiny(merged.expr):
         return merged
     from dxjoin.dataframe.nodes import Opaque
-    from dxjoin.dataframe.placement import Request
+    from dxjoin.dataframe.placement import MergeRequest
     from dxjoin.dataframe.requested import Requested
 
     renamed = internals.kind(merged.expr) == "expr.RenameAxis"
     node = merged.expr.frame if renamed else merged.expr
-    request = Request(options, only_here=internals.kind(node) == "merge_asof.MergeAsof")
+    request = MergeRequest(options, only_here=internals.kind(node) == "merge_asof.MergeAsof")
     marked = Requested(node, Opaque(request) if options else Opaque(request, "no options"))
     return new_collection(
         type(merged.expr)(marked, *merged.expr.operands[1:]) if renamed else marked

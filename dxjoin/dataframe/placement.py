@@ -10,7 +10,7 @@ from dxjoin.dataframe import demands, internals
 from dxjoin.dataframe.demands import Demand
 from dxjoin.dataframe.internals import DaskExpr
 from dxjoin.dataframe.steps.merges import streamed_side
-from dxjoin.dataframe.translation import Region, Translation
+from dxjoin.dataframe.translation import Subprogram, Translation
 
 _MOST_REPEATS = 4
 """A merge that more regions have in common is computed once, and Dask does what is above it."""
@@ -26,7 +26,7 @@ _SUMS = ("groupby.GroupByBase", "reductions.Reduction")
 
 
 @dataclass(frozen=True)
-class Request:
+class MergeRequest:
     """What `dx.merge` or `dx.merge_asof` was told."""
 
     options: Mapping[str, Any]
@@ -40,7 +40,7 @@ class Request:
 
 @dataclass
 class Placement:
-    taken: dict[str, Region] = field(default_factory=dict)
+    taken: dict[str, Subprogram] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     """For each step that Dask computes: why, or nothing if it has no merge to take over."""
     demands: dict[str, Demand] = field(default_factory=dict)
@@ -55,7 +55,7 @@ class Placer:
         self,
         nodes: Sequence[DaskExpr],
         translation: Translation,
-        requests: Mapping[str, Request],
+        requests: Mapping[str, MergeRequest],
         everything: bool,
     ) -> None:
         """Without `everything`, only regions with a request are taken."""
@@ -122,10 +122,10 @@ class Placer:
         labelled = region and (region.frame.levels or region.frame.rows is None)
         return not (labelled and self._translation.scope.partitions[expr._name] == 1)
 
-    def _is_candidate(self, region: Region) -> bool:
+    def _is_candidate(self, region: Subprogram) -> bool:
         return any(self._everything or merge._name in self._requests for merge in region.merges)
 
-    def _objection(self, region: Region, demand: Demand, whole: bool) -> str:
+    def _objection(self, region: Subprogram, demand: Demand, whole: bool) -> str:
         name = region.root._name
         requests = [self._requests[x._name] for x in region.merges if x._name in self._requests]
         if name in self._requests and self._requests[name].binding:
@@ -138,7 +138,7 @@ class Placer:
             return "later steps may rely on its divisions"
         return ""
 
-    def _needless(self, region: Region) -> str:
+    def _needless(self, region: Subprogram) -> str:
         scope = self._translation.scope
         if self._is_small(region):
             return "its inputs are small"
@@ -152,7 +152,7 @@ class Placer:
             return "Dask merges these partitions where they are, with no shuffle"
         return ""
 
-    def _is_small(self, region: Region) -> bool:
+    def _is_small(self, region: Subprogram) -> bool:
         scope = self._translation.scope
         reads = [x for x in region.root.walk() if not x.dependencies() and x.ndim]
         # A frame may be optimised only to be looked at, so even a small shuffle can wait.
@@ -184,7 +184,7 @@ def may_vary(node: DaskExpr) -> bool:
     return internals.is_a(node, "groupby.GroupByBase") and not internals.is_scalar(node)
 
 
-def _of_inputs(region: Region) -> Demand:
+def _of_inputs(region: Subprogram) -> Demand:
     as_of = any(internals.kind(merge) == "merge_asof.MergeAsof" for merge in region.merges)
     return Demand.ORDER if as_of else Demand.ROWS
 

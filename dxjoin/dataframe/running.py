@@ -18,7 +18,7 @@ from dxjoin.dataframe.finishing import finished
 from dxjoin.dataframe.frame import Numbering
 from dxjoin.dataframe.internals import DaskExpr
 from dxjoin.dataframe.scope import Scope
-from dxjoin.dataframe.translation import Region
+from dxjoin.dataframe.translation import Subprogram
 from dxjoin.expr.tree import Column
 from dxjoin.options import Options
 from dxjoin.plan.logical import Limit, Node, Project
@@ -35,7 +35,7 @@ class Delivery:
     """Whether they must be spread over the partitions, as `head` reads only the first."""
 
 
-def plan_of(scope: Scope, region: Region, values: Sequence[Value], in_order: bool) -> Node:
+def plan_of(scope: Scope, region: Subprogram, values: Sequence[Value], in_order: bool) -> Node:
     """A plan with one column for each value."""
     rows = region.frame.rows
     if rows and in_order:
@@ -53,7 +53,7 @@ class Runner:
         self._gaps: dict[Gap, bool] = {}
 
     def result(
-        self, region: Region, places: Sequence[int], options: Options, delivery: Delivery
+        self, region: Subprogram, places: Sequence[int], options: Options, delivery: Delivery
     ) -> DaskExpr:
         """The columns at these places."""
         frame, root, divisions = region.frame, region.root, delivery.divisions

@@ -7,8 +7,8 @@ from typing import Any
 
 from dxjoin.dataframe import internals
 from dxjoin.dataframe.columns.value import Gap, Value, require
-from dxjoin.dataframe.frame import Frame, OrderKey, Rows
-from dxjoin.dataframe.inputs import Field, Input, Resolve
+from dxjoin.dataframe.frame import AlignedRows, Frame, OrderKey
+from dxjoin.dataframe.inputs import Input, InputField, Resolve
 from dxjoin.dataframe.internals import DaskExpr
 from dxjoin.expr import call, show
 from dxjoin.expr.tree import AggregateCall, Column, Expr, columns_of
@@ -34,7 +34,7 @@ class Scope:
     used: dict[str, bool] = field(default_factory=dict)
     """The operands that the present step has asked for, and whether it took each as an input."""
     _read: dict[str, Frame] = field(default_factory=dict)
-    _reductions: dict[Column, tuple[Rows, AggregateCall]] = field(default_factory=dict)
+    _reductions: dict[Column, tuple[AlignedRows, AggregateCall]] = field(default_factory=dict)
 
     def translated(self, expr: DaskExpr) -> Frame:
         require(internals.kind(expr) in self.steps, "it has no translation")
@@ -60,7 +60,7 @@ class Scope:
             self.inputs[expr._name] = Input(expr, self.resolve, len(self.inputs) + 1)
         return self.inputs[expr._name]
 
-    def read(self, expr: DaskExpr, *more: Field) -> tuple[Frame, list[Value]]:
+    def read(self, expr: DaskExpr, *more: InputField) -> tuple[Frame, list[Value]]:
         """The expression as an input, even if it could be translated."""
         source = self.input(expr)
         self.used[expr._name] = True
@@ -69,7 +69,7 @@ class Scope:
             frame = replace(frame, rows=replace(frame.own_rows, plan=shared(frame.own_rows.plan)))
         return frame, values
 
-    def operand(self, operand: Any, rows: Rows | None, wider: bool = False) -> Any:
+    def operand(self, operand: Any, rows: AlignedRows | None, wider: bool = False) -> Any:
         """A series or a scalar as a Value over these rows; anything else as it is.
 
         With `wider` it may have more rows, from which pandas would pick these by their labels.
@@ -83,16 +83,16 @@ class Scope:
         value = frame.columns[0]
         return value if frame.rows is rows or not value.gaps else replace(value, shows_gaps=False)
 
-    def reduction(self, rows: Rows, aggregate: AggregateCall) -> Column:
+    def reduction(self, rows: AlignedRows, aggregate: AggregateCall) -> Column:
         """A scalar's column. `plan` adds it where it is used, with the others of the same rows."""
         column = column_for_aggregate(aggregate)
         self._reductions[column] = rows, aggregate
         return column
 
-    def plan(self, rows: Rows | None, exprs: Iterable[Expr | None]) -> Node:
+    def plan(self, rows: AlignedRows | None, exprs: Iterable[Expr | None]) -> Node:
         """The rows, with every scalar that the expressions read."""
         present = set(rows.plan.columns) if rows else set()
-        wanted: dict[Rows, dict[Column, AggregateCall]] = {}
+        wanted: dict[AlignedRows, dict[Column, AggregateCall]] = {}
         for column in columns_of(*exprs):
             if column not in present:
                 over, aggregate = self._reductions[column]
@@ -103,12 +103,12 @@ class Scope:
             plans.append(shared(Aggregate(below, (), tuple(aggregates.items()))))
         return reduce(lambda a, b: settled(Join(a, b, "inner")), plans)
 
-    def gap(self, rows: Rows | None, value: Value) -> frozenset[Gap]:
+    def gap(self, rows: AlignedRows | None, value: Value) -> frozenset[Gap]:
         missing = call("is_null", value.expr)
         return frozenset([Gap(Filter(self.plan(rows, [missing]), missing))])
 
     def computed(
-        self, rows: Rows | None, values: Sequence[Value], anew: bool = False
+        self, rows: AlignedRows | None, values: Sequence[Value], anew: bool = False
     ) -> tuple[Node, list[Value]]:
         """A plan whose columns are the values. With `anew` it shares no id with any other."""
         columns = {value.expr: column_for(value.expr) for value in values}
@@ -119,7 +119,7 @@ class Scope:
         return settled(plan), [replace(value, expr=columns[value.expr]) for value in values]
 
     def in_order(
-        self, rows: Rows, values: Sequence[Value], anew: bool = False
+        self, rows: AlignedRows, values: Sequence[Value], anew: bool = False
     ) -> tuple[Node, list[Value], tuple[OrderKey, ...]]:
         """Like `computed`, but sorted, and with the order in terms of the new plan."""
         keys = [key.value.cleaned() for key in rows.order]

@@ -16,9 +16,9 @@ from dxjoin.dataframe.frame import Numbering
 from dxjoin.dataframe.inputs import Misdeclared
 from dxjoin.dataframe.internals import DaskExpr
 from dxjoin.dataframe.nodes import Opaque, Planned, redeclared
-from dxjoin.dataframe.placement import Placer, Request, may_vary
+from dxjoin.dataframe.placement import MergeRequest, Placer, may_vary
 from dxjoin.dataframe.running import Delivery, Runner
-from dxjoin.dataframe.translation import Region, Translation
+from dxjoin.dataframe.translation import Subprogram, Translation
 from dxjoin.errors import EvaluationError, OptionError, QueryError
 from dxjoin.options import Options
 
@@ -103,7 +103,7 @@ def _never_presorted(root: DaskExpr, result: DaskExpr) -> DaskExpr:
 class Takeover:
     def __init__(self, root: DaskExpr, everything: bool) -> None:
         self.nodes = internals.bottom_up(root)
-        self.requests: dict[str, Request] = {
+        self.requests: dict[str, MergeRequest] = {
             marked._name: node.request.value
             for node in self.nodes
             if internals.kind(node) == internals.REQUESTED
@@ -127,7 +127,7 @@ class Takeover:
                 if name in bound and internals.kind(node) in internals.MERGES:
                     raise OptionError(f"dxjoin cannot run this merge: {reason}. Use Dask's own.")
 
-    def options(self, region: Region) -> Options:
+    def options(self, region: Subprogram) -> Options:
         """Where two merges disagree, the later wins. A method belongs to its own merge."""
         given: dict[str, Any] = {}
         for merge in reversed(region.merges):
@@ -141,7 +141,7 @@ class Takeover:
         whole = name in self.placement.whole
         return None if whole else self.translation.divisions(self.placement.taken[name])
 
-    def delivery(self, region: Region) -> Delivery:
+    def delivery(self, region: Subprogram) -> Delivery:
         demand = self.placement.demands[name := region.root._name]
         computed = any(internals.is_a(node, "dask.FinalizeCompute") for node in self.nodes)
         return Delivery(

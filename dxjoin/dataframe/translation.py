@@ -15,7 +15,7 @@ from dxjoin.errors import QueryError
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class Subprogram:
     """A step, with all the steps below it that one plan can do."""
 
     root: DaskExpr
@@ -35,7 +35,7 @@ class Translation:
         """Each node comes after its operands."""
         self._nodes = nodes
         self.scope = Scope(STEPS, resolve, methods=methods)
-        self.regions: dict[str, Region] = {}
+        self.regions: dict[str, Subprogram] = {}
         self.refusals: dict[str, str] = {}
         counts = self.scope.partitions
         for node in nodes:
@@ -43,7 +43,7 @@ class Translation:
                 below = [counts.get(x._name, 1) for x in internals.row_inputs(node)]
                 counts[node._name] = internals.split_count(node, below)
 
-    def divisions(self, region: Region) -> tuple[Any, ...]:
+    def divisions(self, region: Subprogram) -> tuple[Any, ...]:
         """Dask's. Above a sort it would compute quantiles, even for the one partition of `head`."""
         single = self.scope.partitions[region.root._name] == 1 and not region.frame.levels
         return (None, None) if single else region.root.divisions
@@ -69,6 +69,6 @@ class Translation:
                 else:
                     steps |= self.regions[name].steps
                     inputs |= self.regions[name].inputs
-            self.regions[node._name] = Region(node, frame, steps, inputs)
+            self.regions[node._name] = Subprogram(node, frame, steps, inputs)
             if node._name not in sealed:
                 scope.frames[node._name] = frame

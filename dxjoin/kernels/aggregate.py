@@ -15,7 +15,7 @@ import polars as pl
 from dxjoin import types
 from dxjoin.errors import EvaluationError
 from dxjoin.expr.tree import AggregateCall, Column
-from dxjoin.kernels.fold import Folder
+from dxjoin.kernels.fold import ColumnFolder
 from dxjoin.kernels.frames import assemble
 from dxjoin.kernels.groups import Groups
 from dxjoin.kernels.moments import moments
@@ -78,9 +78,9 @@ class Aggregation:
 
     def _states(self, rows: Rows, keyed: Rows, groups: Groups, step: "_Step") -> pl.DataFrame:
         @cache
-        def folder(name: str) -> Folder:
+        def folder(name: str) -> ColumnFolder:
             source = keyed if name in self.keys else rows
-            return Folder(groups, Operand(*source.encoded(name)))
+            return ColumnFolder(groups, Operand(*source.encoded(name)))
 
         firsts = keyed if groups.singletons else keyed.take(groups.firsts)
         columns = [firsts.column(key) for key in self.keys]
@@ -95,7 +95,7 @@ class Aggregation:
         return assemble(dict(zip([*self.keys, *self.state], columns, strict=True)), groups.count)
 
 
-_Folders = Callable[[str], Folder]
+_Folders = Callable[[str], ColumnFolder]
 _Step = Callable[[Column, AggregateCall, Groups, _Folders], list[pl.Series]]
 
 
@@ -131,7 +131,7 @@ def _merge(
     return [_reduced(call, states)]
 
 
-def _reduced(call: AggregateCall, values: Folder) -> pl.Series:
+def _reduced(call: AggregateCall, values: ColumnFolder) -> pl.Series:
     """An aggregate whose results merge as its values do. Counts merge as a sum."""
     if call.function in ("sum", "count"):
         return values.sum(call.type)

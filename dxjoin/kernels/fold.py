@@ -33,7 +33,7 @@ _MAGNITUDE, _INFINITY = 2**63 - 1, 0x7FF << 52
 _NO_ROW = 2**32 - 1
 
 
-class Folder:
+class ColumnFolder:
     """One column and its rows' groups."""
 
     def __init__(self, groups: Groups, operand: Operand) -> None:
@@ -154,7 +154,9 @@ class Folder:
         lists = self.operand.whole()
         numbers = np.repeat(self.groups.numbers, lists.list.len().fill_null(0).to_numpy())
         items = Operand(lists.drop_nulls().explode().head(len(numbers)))
-        return Folder(Groups(len(numbers), self.groups.count, NO_NUMBERS, numbers), items).listed()
+        return ColumnFolder(
+            Groups(len(numbers), self.groups.count, NO_NUMBERS, numbers), items
+        ).listed()
 
     def _present(self) -> tuple[np.ndarray, np.ndarray | None]:
         """The groups of the rows that are not null, and their places in the series."""

@@ -30,7 +30,7 @@ class Edge:
 
 
 @dataclass(frozen=True)
-class Frame:
+class WindowFrame:
     """The default is SQL's: from the partition's first row to the current row's last peer."""
 
     unit: Literal["rows", "range"] = "range"
@@ -40,7 +40,7 @@ class Frame:
     key: Expr | None = None
     """What a RANGE's offsets are sought in: the order's only key, in their type."""
 
-    def mapped(self, change: Callable[[Expr], Expr]) -> "Frame":
+    def mapped(self, change: Callable[[Expr], Expr]) -> "WindowFrame":
         start, end = (Edge(e.side, e.offset and change(e.offset)) for e in (self.start, self.end))
         return replace(self, start=start, end=end, key=self.key and change(self.key))
 
@@ -57,7 +57,7 @@ class WindowCall:
     function: str
     args: tuple[Expr, ...]
     type: pa.DataType
-    frame: Frame = Frame()
+    frame: WindowFrame = WindowFrame()
     ignore_nulls: bool = False
 
     @property

@@ -18,9 +18,9 @@ from dxjoin.plan.building import select, where
 from dxjoin.plan.derive import column_in, extended, same_values, shared
 from dxjoin.plan.logical import Aggregate, Join, Node, SortKey, Window
 from dxjoin.plan.traverse import fresh, settled
-from dxjoin.plan.window_calls import Edge, Frame, WindowCall
+from dxjoin.plan.window_calls import Edge, WindowCall, WindowFrame
 
-WHOLE = Frame("rows", Edge("preceding"), Edge("following"))
+WHOLE = WindowFrame("rows", Edge("preceding"), Edge("following"))
 
 Direction = tuple[Expr, bool, bool]
 """A value to sort by, whether it descends, and whether nulls come last."""
@@ -41,7 +41,7 @@ class Gathered:
     """An aggregate that cannot slide, such as a median: each frame's rows are gathered for it."""
 
     aggregate: AggregateCall
-    frame: Frame
+    frame: WindowFrame
 
     @property
     def type(self) -> pa.DataType:
@@ -55,7 +55,7 @@ class Gathered:
 def windowed(plan: Node, calls: Mapping[Column, tuple[Over, WindowCall | Gathered]]) -> Node:
     """The plan with these columns too. Calls share a sort, and windows an exchange, if they can."""
     windows: dict[Over, dict[Column, WindowCall]] = {}
-    gathered: dict[tuple[Over, Frame], dict[Column, AggregateCall]] = {}
+    gathered: dict[tuple[Over, WindowFrame], dict[Column, AggregateCall]] = {}
     for column, (over, one) in sorted(calls.items(), key=lambda item: not item[1][0].order):
         if isinstance(one, Gathered):
             gathered.setdefault((over, one.frame), {})[column] = one.aggregate
@@ -108,7 +108,9 @@ def _window(
     return settled(Window(plan, keys, order, made))
 
 
-def _gathered(plan: Node, over: Over, frame: Frame, calls: Mapping[Column, AggregateCall]) -> Node:
+def _gathered(
+    plan: Node, over: Over, frame: WindowFrame, calls: Mapping[Column, AggregateCall]
+) -> Node:
     """Aggregate each partition, or each row's join with the rows of its frame, and join that on."""
     keys = {column_in(plan, key): key for key in over.keys}
     plan, over = extended(plan, keys.items()), replace(over, keys=tuple(keys))
@@ -146,7 +148,7 @@ def _gathered(plan: Node, over: Over, frame: Frame, calls: Mapping[Column, Aggre
     )
 
 
-def _in_frame(frame: Frame, own: Sequence[Column], theirs: Sequence[Column]) -> list[Expr]:
+def _in_frame(frame: WindowFrame, own: Sequence[Column], theirs: Sequence[Column]) -> list[Expr]:
     (number, rank, start, end), (other, other_rank, _, _) = own, theirs
     tests = [call("ge", other, start), call("le", other, end)]
     if frame.exclude == "current row":

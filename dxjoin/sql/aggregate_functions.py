@@ -18,7 +18,7 @@ NULL = literal(None)
 
 
 @dataclass(frozen=True)
-class Ordered:
+class OrderedValue:
     value: Expr
     descending: bool
     nulls_last: bool
@@ -31,7 +31,7 @@ class Use:
     add: Callable[[AggregateCall], Expr]
     distinct: bool = False
     condition: Expr | None = None
-    order: Sequence[Ordered] = ()
+    order: Sequence[OrderedValue] = ()
 
     def kept(self, value: Expr, *required: Expr) -> Expr:
         """Null, which every aggregate skips, where FILTER fails or a required value is null."""

@@ -15,7 +15,7 @@ from dxjoin.expr.tree import AggregateCall, Expr, columns_of
 from dxjoin.sql import access, constants, functions
 from dxjoin.sql.aggregate_functions import (
     AGGREGATE_NAMES,
-    Ordered,
+    OrderedValue,
     Use,
     aggregate_parts,
     aggregate_value,
@@ -298,7 +298,7 @@ class Binder:
             if read <= enclosing:
                 refuse("An aggregate of an enclosing query's columns alone", node)
         keys = [
-            Ordered(
+            OrderedValue(
                 self.bind(key.this), bool(key.args.get("desc")), not key.args.get("nulls_first")
             )
             for key in order

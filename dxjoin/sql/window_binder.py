@@ -14,7 +14,7 @@ from dxjoin.expr.aggregates import decomposed
 from dxjoin.expr.functions.base import BIGINT, DOUBLE, common_type
 from dxjoin.expr.parse import Syntax, allow, refuse, written
 from dxjoin.expr.tree import AggregateCall, Expr, Literal
-from dxjoin.plan.window_calls import FOLDS, RANKS, Edge, Frame, WindowCall
+from dxjoin.plan.window_calls import FOLDS, RANKS, Edge, WindowCall, WindowFrame
 from dxjoin.plan.windowing import WHOLE, Direction, Gathered, Over
 from dxjoin.sql import functions
 from dxjoin.sql.aggregate_functions import AGGREGATE_NAMES
@@ -55,7 +55,7 @@ class WindowBinder:
             tuple(map(self.binder.bind, parts.get("partition_by", ()))),
             tuple(direction(self.binder.bind(ordered.this), ordered) for ordered in order),
         )
-        frame = self._frame(parts["spec"], over) if "spec" in parts else Frame()
+        frame = self._frame(parts["spec"], over) if "spec" in parts else WindowFrame()
         if not over.order and frame.unit == "range" and not frame.exclude:
             frame = WHOLE
         function, args, ignore_nulls = _function(node.this)
@@ -75,7 +75,7 @@ class WindowBinder:
             function = _in_order(function, parts["order"])
         return self.binder.aggregate(function, lambda whole: self._aggregate(whole, over, frame))
 
-    def _aggregate(self, whole: AggregateCall, over: Over, frame: Frame) -> Expr:
+    def _aggregate(self, whole: AggregateCall, over: Over, frame: WindowFrame) -> Expr:
         def slides(one: AggregateCall) -> bool:
             if one.arg and one.function == "m2" and types.is_struct(one.arg.type):
                 return False
@@ -109,7 +109,7 @@ class WindowBinder:
             raise QueryError(f"{written(node)} gives again a part that {base.name!r} has already.")
         return inherited | own
 
-    def _frame(self, spec: Syntax, over: Over) -> Frame:
+    def _frame(self, spec: Syntax, over: Over) -> WindowFrame:
         allow(spec, "kind", "start", "start_side", "end", "end_side", "exclude")
         unit = spec.text("kind").lower()
         if unit not in ("rows", "range"):
@@ -128,9 +128,9 @@ class WindowBinder:
                 amount and _whole(self.binder.bind(amount), "A frame's offset")
                 for amount in (low, high)
             )
-            return Frame("rows", Edge(start.side, first), Edge(end.side, last), exclude)
+            return WindowFrame("rows", Edge(start.side, first), Edge(end.side, last), exclude)
         if low is None and high is None:
-            return Frame("range", start, end, exclude)
+            return WindowFrame("range", start, end, exclude)
         if len(over.order) != 1:
             raise QueryError(f"The frame {written(spec)} needs an ORDER BY with exactly one key.")
         key, descending, _ = over.order[0]
@@ -140,7 +140,7 @@ class WindowBinder:
         )
         type = common_type([key, *filter(None, (first, last))])
         assert type is not None
-        frame = Frame("range", Edge(start.side, first), Edge(end.side, last), exclude, key)
+        frame = WindowFrame("range", Edge(start.side, first), Edge(end.side, last), exclude, key)
         return frame.mapped(lambda value: cast(value, type))
 
     def _reached(self, key: Expr, amount: Syntax, down: bool) -> Expr:
@@ -206,7 +206,7 @@ def _whole(value: Expr, what: str) -> Expr:
     return cast(value, BIGINT)
 
 
-def _call(name: str, args: Sequence[Expr], frame: Frame, ignore_nulls: bool) -> WindowCall:
+def _call(name: str, args: Sequence[Expr], frame: WindowFrame, ignore_nulls: bool) -> WindowCall:
     least, most = _FUNCTIONS[name]
     if not least <= len(args) <= most:
         wanted = f"{least} to {most}" if least < most else least

@@ -9,7 +9,7 @@ import pyarrow as pa
 from dask.dataframe.dask_expr import new_collection
 
 from dxjoin.dataframe.columns.value import Gap, Value, require
-from dxjoin.dataframe.frame import Arrangement, Frame, Numbering, OrderKey, Rows
+from dxjoin.dataframe.frame import AlignedRows, Arrangement, Frame, Numbering, OrderKey
 from dxjoin.dataframe.internals import DaskExpr
 from dxjoin.dataframe.layout import MergeSide
 from dxjoin.dataframe.scope import Scope
@@ -32,7 +32,7 @@ def _in_own_order(scope: Scope, frame: Frame, on: Value) -> Frame:
     if all(key.value.expr == on.expr for key in rows.chosen_order):
         return frame
     plan, fields, _ = scope.in_order(rows, frame.fields)
-    return replace(frame, rows=Rows(plan, rows.arrangement)).with_fields(fields)
+    return replace(frame, rows=AlignedRows(plan, rows.arrangement)).with_fields(fields)
 
 
 def _is_sorted(operand: DaskExpr, frame: Frame, place: int) -> bool:
@@ -94,7 +94,7 @@ def _merge_asof(scope: Scope, expr: DaskExpr) -> Frame:
     added = [value for j, value in enumerate(right.fields[: len(other)]) if j not in merged]
     columns = (*left.fields[: len(own)], *added)
     require(len(columns) == len(expr._meta.columns), "its columns are unusual")
-    rows = Rows(plan, Arrangement.FREE, (OrderKey(left.keys[0]), *ties))
+    rows = AlignedRows(plan, Arrangement.FREE, (OrderKey(left.keys[0]), *ties))
     if not (expr.left_index or expr.right_index):
         return Frame(rows, columns, Numbering.ANY)
     return Frame(rows, columns, tuple(left.fields[len(own) :]) or frames[0].index)

@@ -11,7 +11,7 @@ from dxjoin.dataframe import internals
 from dxjoin.dataframe.columns.aggregating import aggregated
 from dxjoin.dataframe.columns.comparing import keeps_nan
 from dxjoin.dataframe.columns.value import ORDERED, Value, require
-from dxjoin.dataframe.frame import Arrangement, Frame, Numbering, OrderKey, Rows, dtypes_of
+from dxjoin.dataframe.frame import AlignedRows, Arrangement, Frame, Numbering, OrderKey, dtypes_of
 from dxjoin.dataframe.internals import DaskExpr
 from dxjoin.dataframe.scope import Scope, Step, column_for_aggregate
 from dxjoin.dataframe.steps.labels import column, listed
@@ -52,7 +52,7 @@ def _grouped(
     aggregates = tuple((made, call) for call, made in calls.items())
     plan = shared(Aggregate(plan, tuple(columns.values()), aggregates))
     index = tuple(replace(key, expr=columns[key.expr]) for key in keys)
-    return Frame(Rows(plan, Arrangement.FREE), tuple(values), index)
+    return Frame(AlignedRows(plan, Arrangement.FREE), tuple(values), index)
 
 
 def _group_by(scope: Scope, expr: DaskExpr, wanted: Sequence[_Wanted]) -> Frame:
@@ -124,7 +124,7 @@ def _distinct(scope: Scope, expr: DaskExpr) -> Frame:
     if scope.partitions[expr._name] == 1:
         rows = frame.own_rows
         arrangement = Arrangement.ARRANGED if rows.is_arranged else rows.arrangement
-    return Frame(Rows(result.own_rows.plan, arrangement), result.levels, index)
+    return Frame(AlignedRows(result.own_rows.plan, arrangement), result.levels, index)
 
 
 def _reduction(function: str, scope: Scope, expr: DaskExpr) -> Frame:

@@ -12,7 +12,7 @@ from dxjoin.dataframe.columns.converting import as_float
 from dxjoin.dataframe.columns.value import ORDERED, Gap, Refused, Value, has_gaps, require
 from dxjoin.dataframe.encoding import engine_type, is_native, known_categories
 from dxjoin.dataframe.frame import Frame, OrderKey
-from dxjoin.dataframe.inputs import Field, united
+from dxjoin.dataframe.inputs import InputField, united
 from dxjoin.dataframe.internals import DaskExpr
 from dxjoin.dataframe.layout import MergeSide
 from dxjoin.dataframe.scope import Scope, rekeyed
@@ -106,14 +106,14 @@ def merge_sides(
     for i, j in zip(*keys, strict=True):
         a, b = inputs[0].dtypes[i], inputs[1].dtypes[j]
         dtype = a if is_native(a) and a == b else None
-        pairs.append([Field(i, dtype), Field(j, dtype)])
+        pairs.append([InputField(i, dtype), InputField(j, dtype)])
     for key in merged.values():
         categories = None
         if isinstance(key.dtype, pd.CategoricalDtype):
             own = [source.field(i) for source, i in zip(inputs, key.positions, strict=True)]
             require(all(isinstance(x.dtype, pd.CategoricalDtype) for x in own), "a key is plain")
             categories = None if known_categories(key.dtype) else united(*own)
-        pairs.append([Field(position, key.dtype, categories) for position in key.positions])
+        pairs.append([InputField(position, key.dtype, categories) for position in key.positions])
     found, count = [], len(keys[0])
     for n, source in enumerate(inputs):
         frame, values = scope.read(source.expr, *(pair[n] for pair in pairs))

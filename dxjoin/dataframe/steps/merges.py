@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dxjoin.dataframe.columns.value import Gap, Value, require
 from dxjoin.dataframe.encoding import dtypes
-from dxjoin.dataframe.frame import Arrangement, Frame, Numbering, OrderKey, Rows
+from dxjoin.dataframe.frame import AlignedRows, Arrangement, Frame, Numbering, OrderKey
 from dxjoin.dataframe.internals import DaskExpr
 from dxjoin.dataframe.layout import Origin, origins
 from dxjoin.dataframe.scope import Scope
@@ -124,21 +124,21 @@ def _rows(
     sides: Sequence[Side],
     level: Origin,
     index: tuple[Value, ...],
-) -> Rows:
+) -> AlignedRows:
     """pandas keeps the order of the left rows, or in a right merge that of the right."""
     by_index = tuple(map(OrderKey, index))
     on_indexes = (level.left, level.right) == tuple(len(side.frame.columns) for side in sides)
     if on_indexes and index and all(side.frame.own_rows.divided for side in sides):
-        return Rows(plan, sides[0].frame.own_rows.arrangement, by_index, divided=True)
+        return AlignedRows(plan, sides[0].frame.own_rows.arrangement, by_index, divided=True)
     if (streamed := streamed_side(scope, expr)) is None:
-        return Rows(plan, Arrangement.FREE)
+        return AlignedRows(plan, Arrangement.FREE)
     side = sides[streamed]
     rows = side.frame.own_rows
     if rows.divided and index and (level.left, level.right)[streamed] == len(side.frame.columns):
-        return Rows(plan, rows.arrangement, by_index, divided=True)
+        return AlignedRows(plan, rows.arrangement, by_index, divided=True)
     if streamed == 1 and expr.how != "right":
-        return Rows(plan, Arrangement.ARRANGED if rows.is_arranged else Arrangement.STORED)
-    return Rows(plan, rows.arrangement, side.order if rows.chosen_order else ())
+        return AlignedRows(plan, Arrangement.ARRANGED if rows.is_arranged else Arrangement.STORED)
+    return AlignedRows(plan, rows.arrangement, side.order if rows.chosen_order else ())
 
 
 STEPS = {"merge.Merge": _merge}

@@ -13,7 +13,7 @@ from dxjoin.dataframe import internals
 from dxjoin.dataframe.columns.comparing import identical, notna
 from dxjoin.dataframe.columns.value import ORDERED, Value, holds, require
 from dxjoin.dataframe.encoding import known_categories
-from dxjoin.dataframe.frame import Arrangement, Frame, Numbering, OrderKey, Rows
+from dxjoin.dataframe.frame import AlignedRows, Arrangement, Frame, Numbering, OrderKey
 from dxjoin.dataframe.internals import DaskExpr
 from dxjoin.dataframe.scope import Scope
 from dxjoin.dataframe.steps import query_text
@@ -87,7 +87,7 @@ def _sorted(frame: Frame, keys: Sequence[OrderKey]) -> Frame:
         sortable = key.value.kind in ORDERED or known_categories(key.value.dtype)
         require(sortable, f"it sorts {key.value.dtype}")
     rows = frame.own_rows
-    return frame.thinned(Rows(rows.plan, Arrangement.FREE, (*keys, *rows.chosen_order)))
+    return frame.thinned(AlignedRows(rows.plan, Arrangement.FREE, (*keys, *rows.chosen_order)))
 
 
 def _keys(frame: Frame, labels: Any, ascending: Any) -> list[OrderKey]:
@@ -120,7 +120,7 @@ def _set_index(scope: Scope, expr: DaskExpr) -> Frame:
 def _first(scope: Scope, frame: Frame, count: Any) -> Frame:
     require(isinstance(count, int) and count >= 0, "it counts from the end")
     plan, fields, order = scope.in_order(frame.own_rows, frame.fields)
-    rows = Rows(shared(Limit(plan, count)), frame.own_rows.arrangement, order)
+    rows = AlignedRows(shared(Limit(plan, count)), frame.own_rows.arrangement, order)
     result = frame.with_fields(fields).thinned(rows)
     return result if frame.levels else replace(result, index=frame.index)
 
@@ -171,7 +171,7 @@ def _concat(scope: Scope, expr: DaskExpr) -> Frame:
     )
     plan = Union(inputs, tuple(x.expr for x in fields if isinstance(x.expr, Column)))
     arranged = any(x.own_rows.is_arranged for x in frames)
-    rows = Rows(plan, Arrangement.ARRANGED if arranged else Arrangement.STORED)
+    rows = AlignedRows(plan, Arrangement.ARRANGED if arranged else Arrangement.STORED)
     index = Numbering.ANY if all(x.index is Numbering.ANY for x in frames) else Numbering.LOST
     return replace(first, rows=rows, index=index).with_fields(fields)
 

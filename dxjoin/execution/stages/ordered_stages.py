@@ -34,7 +34,7 @@ _STANDS_OUT = 4
 
 
 @dataclass
-class Cut:
+class RangeParts:
     """The tasks that join the bucket, and the datasets that they read."""
 
     parts: list[JoinBuckets] = field(default_factory=list)
@@ -43,7 +43,7 @@ class Cut:
 
 def cut_by_range(
     stages: StageRunner, join: HashJoin, build: Dataset, probe: Dataset, buckets: tuple[int, int]
-) -> Cut | None:
+) -> RangeParts | None:
     """None for other joins, and if the side to be indexed is small enough for one task."""
     joining, window = Joining.of(join, join.choice.build), slice(*buckets)
     if not (join.nearest or joining.spec.search):
@@ -83,7 +83,7 @@ class _Cutter:
     ) -> None:
         self._stages, self._join, self._tasks = stages, join, tasks
         self._sides, self._buckets = sides, buckets
-        self.cut = Cut()
+        self.cut = RangeParts()
 
     def as_of(self, left: Column, right: Column) -> None:
         """Both sides by the same bounds. A task also sees where the other ranges begin and end."""

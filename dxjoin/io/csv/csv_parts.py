@@ -10,13 +10,13 @@ import pyarrow as pa
 from dxjoin.io.csv.csv_columns import Typing
 from dxjoin.io.csv.csv_parsed import ParsedBlocks, Place
 from dxjoin.io.csv.csv_text import TextFile
-from dxjoin.io.text.block_source import Part
+from dxjoin.io.text.block_source import FilePart
 from dxjoin.io.text.streams import Block
 from dxjoin.kernels.frames import assemble
 
 
 @dataclass(frozen=True)
-class CsvPart(Part):
+class CsvPart(FilePart):
     text: TextFile
     columns: Mapping[str, str]
     """A column's name in the table -> its name in this file."""

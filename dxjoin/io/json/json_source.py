@@ -20,7 +20,7 @@ from dxjoin.io.json import json_blocks
 from dxjoin.io.json.json_types import TYPING, Findings, as_parsed, examine, parse_all
 from dxjoin.io.places import at_once
 from dxjoin.io.source import Selection, Source, TaskMap
-from dxjoin.io.text.block_source import BlockSource, Part, survey
+from dxjoin.io.text.block_source import BlockSource, FilePart, survey
 from dxjoin.io.text.streams import Block, is_seekable
 from dxjoin.kernels.frames import assemble, stack
 from dxjoin.options import Options
@@ -36,7 +36,7 @@ class JsonParsing:
     kept: ParsedBlocks
 
     def frames(
-        self, part: Part, blocks: Sequence[Block], schema: pa.Schema
+        self, part: FilePart, blocks: Sequence[Block], schema: pa.Schema
     ) -> Iterator[pl.DataFrame]:
         fields = [field for field in schema if field.name not in part.implied]
         parsed = pa.schema([self.parsed.field(x.name) for x in fields] or [self.parsed.field(0)])
@@ -47,7 +47,9 @@ class JsonParsing:
                 frame.columns = [field.name for field in fields]
             yield frame
 
-    def _tables(self, part: Part, blocks: Sequence[Block], parsed: pa.Schema) -> Iterator[pa.Table]:
+    def _tables(
+        self, part: FilePart, blocks: Sequence[Block], parsed: pa.Schema
+    ) -> Iterator[pa.Table]:
         wanted, path = _spelled(parsed), part.file.path
         texts = [name for name in self.texts if name in parsed.names]
         for kept, run in groupby(blocks, lambda x: self.kept.has((path, x.offset), wanted)):
@@ -118,11 +120,13 @@ def open_json(
     return _in_memory(source) if held else source
 
 
-def _cut(encoding: str, files: Sequence[File]) -> list[Part]:
-    return [Part(x, is_seekable(x, encoding), json_blocks.cut(x, encoding), {}) for x in files]
+def _cut(encoding: str, files: Sequence[File]) -> list[FilePart]:
+    return [FilePart(x, is_seekable(x, encoding), json_blocks.cut(x, encoding), {}) for x in files]
 
 
-def _examine(encoding: str, texts: Sequence[str], kept: ParsedBlocks, part: Part) -> list[Findings]:
+def _examine(
+    encoding: str, texts: Sequence[str], kept: ParsedBlocks, part: FilePart
+) -> list[Findings]:
     findings = []
     blocks = json_blocks.read(part.file, encoding, part.blocks)
     for records, block in zip(blocks, part.blocks, strict=True):

@@ -12,7 +12,7 @@ from dxjoin.errors import InputError
 from dxjoin.io.files import explained
 from dxjoin.io.parquet.decoder import Decoder
 from dxjoin.io.parquet.library import LibraryRows
-from dxjoin.io.parquet.locating import Group, Locator, Part, Renumbering
+from dxjoin.io.parquet.locating import Group, Locator, PageSpan, Renumbering
 from dxjoin.io.parquet.pages.pool import Pool
 from dxjoin.io.parquet.pages.table import can_list
 from dxjoin.io.ranges import Fetcher
@@ -41,7 +41,7 @@ class ParquetColumn:
         self._height = self.locator.starts[-1] if rows is None else len(rows)
         self._whole: Encoded | None = None
         self._last: tuple[np.ndarray, Encoded] | None = None
-        self._decoded: tuple[Pool | LibraryRows, Renumbering, list[Part]] | None = None
+        self._decoded: tuple[Pool | LibraryRows, Renumbering, list[PageSpan]] | None = None
         self._lock = threading.Lock()
 
     @property
@@ -88,12 +88,12 @@ class ParquetColumn:
             return self._decoded[0].rows(own, distinct)
 
     def _decode(
-        self, parts: Sequence[Part], rows: np.ndarray, fetcher: Fetcher
+        self, parts: Sequence[PageSpan], rows: np.ndarray, fetcher: Fetcher
     ) -> Pool | LibraryRows:
         return (Pool if self._paged else LibraryRows)(self._decoder, parts, rows, fetcher)
 
     @contextmanager
-    def _blamed(self, parts: Sequence[Part], fetcher: Fetcher) -> Iterator[None]:
+    def _blamed(self, parts: Sequence[PageSpan], fetcher: Fetcher) -> Iterator[None]:
         """Many files are decoded in one go. After an error, each alone shows whose it was."""
         file, name = parts[0].group.file, self._decoder.wanted.name
         try:

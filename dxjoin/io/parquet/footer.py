@@ -16,8 +16,8 @@ from dxjoin.io.files import File, explained
 from dxjoin.io.held import Range
 from dxjoin.io.parquet import structures, walker
 from dxjoin.io.parquet.framing import MAGIC
-from dxjoin.io.parquet.layout import Layout, pandas_metadata, read_layout
-from dxjoin.io.parquet.structures import Chunk, slot
+from dxjoin.io.parquet.layout import FileLayout, pandas_metadata, read_layout
+from dxjoin.io.parquet.structures import ColumnChunk, slot
 from dxjoin.io.parquet.walker import Damaged
 from dxjoin.io.ranges import read_ranges
 from dxjoin.io.source import TaskMap
@@ -36,9 +36,9 @@ _LONGEST_DICTIONARY_HEADER = 100
 @dataclass(frozen=True, eq=False)
 class Footer:
     file: File
-    layout: Layout
+    layout: FileLayout
     chunks: np.ndarray
-    """The fields of a `Chunk`, by row group and leaf. Every group has rows."""
+    """The fields of a `ColumnChunk`, by row group and leaf. Every group has rows."""
     starts: Sequence[int]
     """Each group's first row, and then the file's rows."""
     text: bytes
@@ -51,8 +51,8 @@ class Footer:
     def rows(self) -> int:
         return self.starts[-1]
 
-    def column(self, leaf: int) -> list[Chunk]:
-        return list(map(Chunk._make, self.chunks[:, leaf].tolist()))
+    def column(self, leaf: int) -> list[ColumnChunk]:
+        return list(map(ColumnChunk._make, self.chunks[:, leaf].tolist()))
 
     @cached_property
     def indexed(self) -> bool:
@@ -134,11 +134,11 @@ class _Layouts:
     """Works out a layout once for files that are alike."""
 
     def __init__(self) -> None:
-        self._by_bytes: dict[tuple[bytes, bytes], tuple[Layout, list[Any], bytes | None]] = {}
-        self._by_names: dict[tuple[str, ...], list[Layout]] = {}
-        self._by_identity: dict[Layout, Layout] = {}
+        self._by_bytes: dict[tuple[bytes, bytes], tuple[FileLayout, list[Any], bytes | None]] = {}
+        self._by_names: dict[tuple[str, ...], list[FileLayout]] = {}
+        self._by_identity: dict[FileLayout, FileLayout] = {}
 
-    def of(self, data: bytes, spans: list[int]) -> tuple[Layout, list[Any], bytes | None]:
+    def of(self, data: bytes, spans: list[int]) -> tuple[FileLayout, list[Any], bytes | None]:
         """The layout, pandas' indexes, and the types of the folder names."""
         rest = data[spans[structures.GROUPS_END] :]
         key = data[: spans[structures.SCHEMA_END]], rest
@@ -150,7 +150,7 @@ class _Layouts:
             self._by_bytes[key] = self.shared(layout), named, metadata.get(hive.TYPES_KEY.encode())
         return self._by_bytes[key]
 
-    def shared(self, layout: Layout) -> Layout:
+    def shared(self, layout: FileLayout) -> FileLayout:
         if layout not in self._by_identity:
             known = self._by_names.setdefault(tuple(layout.fields), [])
             if (same := next(filter(layout.like, known), None)) is None:
@@ -166,7 +166,7 @@ def _parsed(file: File, data: bytes, layouts: _Layouts) -> Footer:
     groups = len(parsed.tagged(structures.GROUP))
     if len(parsed.rows) != 1 + groups * (1 + layout.leaves):
         raise Damaged("its row groups do not have the columns of its schema")
-    table = parsed.rows[1:].reshape(groups, 1 + layout.leaves, len(Chunk._fields))
+    table = parsed.rows[1:].reshape(groups, 1 + layout.leaves, len(ColumnChunk._fields))
     counts, values = table[:, :1, structures.GROUP_ROWS], table[:, 1:, slot("values")]
     # A count of the rows reads no page, so it must have a second witness.
     wrong = np.where(layout.flat, values != counts, values < counts) & (values != walker.ABSENT)

@@ -16,7 +16,7 @@ from dxjoin.io.parquet.column import ParquetColumn
 from dxjoin.io.parquet.declared import Declared, Stored
 from dxjoin.io.parquet.decoder import Decoder
 from dxjoin.io.parquet.footer import Footer
-from dxjoin.io.parquet.layout import Layout, StoredField
+from dxjoin.io.parquet.layout import FileLayout, StoredField
 from dxjoin.io.parquet.locating import Group
 from dxjoin.io.ranges import Fetcher
 from dxjoin.kernels.gather import counting
@@ -55,10 +55,10 @@ def _without_empty_rivals(footers: Sequence[Footer]) -> Sequence[Footer]:
 
     pandas writes a column of nothing but nulls as DOUBLE.
     """
-    by_layout: dict[Layout, list[Footer]] = {}
+    by_layout: dict[FileLayout, list[Footer]] = {}
     for footer in footers:
         by_layout.setdefault(footer.layout, []).append(footer)
-    holders: dict[str, dict[pa.DataType, list[tuple[Layout, str]]]] = {}
+    holders: dict[str, dict[pa.DataType, list[tuple[FileLayout, str]]]] = {}
     for layout in by_layout if len(by_layout) > 1 else ():
         for field in layout.schema:
             by_type = holders.setdefault(field.name.lower(), {})

@@ -54,7 +54,7 @@ class StoredField:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class FileLayout:
     """Files that are alike share one."""
 
     schema: pa.Schema
@@ -67,13 +67,13 @@ class Layout:
     def leaves(self) -> int:
         return len(self.flat)
 
-    def like(self, other: "Layout") -> bool:
+    def like(self, other: "FileLayout") -> bool:
         same = self.schema.equals(other.schema, check_metadata=True)
         return same and self.fields == other.fields
 
 
 @lru_cache(maxsize=128)
-def read_layout(head: bytes) -> tuple[Layout, Mapping[bytes, bytes]]:
+def read_layout(head: bytes) -> tuple[FileLayout, Mapping[bytes, bytes]]:
     """The columns and the metadata of a footer that has no row groups."""
     footer = thrift.decode(head)
     pairs = [pair for pair in _listed(footer, _METADATA) if 2 in pair]
@@ -96,7 +96,7 @@ def read_layout(head: bytes) -> tuple[Layout, Mapping[bytes, bytes]]:
         at, leaf = at + len(own), leaves.stop
     decided = pa.schema(x.with_type(own.type) for x, own in zip(schema, fields, strict=True))
     flat = np.array([own.physical is not None for own in fields for _ in own.leaves], bool)
-    return Layout(decided, {own.name: own for own in fields}, flat, writer), metadata
+    return FileLayout(decided, {own.name: own for own in fields}, flat, writer), metadata
 
 
 def _stored_field(

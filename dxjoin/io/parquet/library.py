@@ -19,7 +19,7 @@ from dxjoin.io.parquet import structures, thrift, walker
 from dxjoin.io.parquet.decoder import Decoder
 from dxjoin.io.parquet.framing import MAGIC, framed
 from dxjoin.io.parquet.layout import StoredField, footer_for, required
-from dxjoin.io.parquet.locating import Group, Part, Renumbering, check_counts
+from dxjoin.io.parquet.locating import Group, PageSpan, Renumbering, check_counts
 from dxjoin.io.parquet.walker import Damaged
 from dxjoin.io.ranges import Fetcher
 from dxjoin.kernels.rows import Encoded
@@ -33,7 +33,7 @@ class LibraryRows:
     """The values of some parts, from the first wanted row to the last."""
 
     def __init__(
-        self, decoder: Decoder, parts: Sequence[Part], rows: np.ndarray, fetcher: Fetcher
+        self, decoder: Decoder, parts: Sequence[PageSpan], rows: np.ndarray, fetcher: Fetcher
     ) -> None:
         first, last, height = int(rows[0]), int(rows[-1]) + 1, sum(part.rows for part in parts)
         for part in parts:
@@ -83,12 +83,12 @@ def dictionary(stored: StoredField, page: bytes, group: Group) -> pa.Array:
     plain = thrift.ints({1: count, 2: structures.PLAIN, 3: structures.RLE, 4: structures.RLE})
     header = {n: header[n] for n in (2, 3, 4) if n in header} | {5: thrift.struct(plain)}
     data = thrift.encode(thrift.ints({1: structures.DATA_PAGE}) | header) + page[parsed.end :]
-    part = Part(group, [Range(group.file, 0, len(data))], [(0, count)])
+    part = PageSpan(group, [Range(group.file, 0, len(data))], [(0, count)])
     file = pa.BufferReader(MAGIC + data + framed(_footer(required(stored), [part]))[len(MAGIC) :])
     return pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False).column(0)
 
 
-def _footer(stored: StoredField, parts: Sequence[Part]) -> bytes:
+def _footer(stored: StoredField, parts: Sequence[PageSpan]) -> bytes:
     groups, at = [], len(MAGIC)
     for part in parts:
         flat, chunks = stored.physical is not None, []

@@ -14,7 +14,7 @@ from dxjoin.io.files import File
 from dxjoin.io.held import Range
 from dxjoin.io.parquet import structures, walker
 from dxjoin.io.parquet.layout import StoredField
-from dxjoin.io.parquet.structures import Chunk
+from dxjoin.io.parquet.structures import ColumnChunk
 from dxjoin.io.parquet.walker import Damaged
 from dxjoin.io.ranges import Fetcher
 from dxjoin.kernels.memory import empty
@@ -28,7 +28,7 @@ class Group(NamedTuple):
     """One column of one row group."""
 
     file: File
-    chunks: Sequence[Chunk]
+    chunks: Sequence[ColumnChunk]
     """One for each leaf."""
 
     @property
@@ -36,7 +36,7 @@ class Group(NamedTuple):
         return self.chunks[0].rows
 
 
-class Part(NamedTuple):
+class PageSpan(NamedTuple):
     """Some pages of a group. End to end, they are a chunk with fewer rows."""
 
     group: Group
@@ -74,19 +74,19 @@ class Locator:
         sought = (group for group, _, own in self._wanted(rows) if own is not None)
         return [at for group in sought if self._by_index and (at := locations_range(group))]
 
-    def parts(self, rows: np.ndarray | None, fetcher: Fetcher) -> list[Part]:
+    def parts(self, rows: np.ndarray | None, fetcher: Fetcher) -> list[PageSpan]:
         parts = []
         for group, first, own in self._wanted(rows):
             whole = [self._range(group.file, chunk) for chunk in group.chunks]
             if own is None or (pages := self._pages(group, fetcher)) is None:
-                parts.append(Part(group, whole, [(first, first + group.rows)]))
+                parts.append(PageSpan(group, whole, [(first, first + group.rows)]))
                 continue
             needed = np.diff(np.searchsorted(own, (first + pages.rows).astype(own.dtype))) > 0
             runs = np.flatnonzero(np.diff(needed, prepend=False, append=False)).reshape(-1, 2)
             dictionary = whole[0].start, int(pages.offsets[0])
             ends = [dictionary, *pages.offsets[runs].tolist()]
             ranges = [Range(group.file, start, stop - start) for start, stop in ends]
-            parts.append(Part(group, ranges, (first + pages.rows[runs]).tolist()))
+            parts.append(PageSpan(group, ranges, (first + pages.rows[runs]).tolist()))
         return parts
 
     def _wanted(self, rows: np.ndarray | None) -> Iterator[tuple[Group, int, np.ndarray | None]]:
@@ -114,7 +114,7 @@ class Locator:
         large = group.chunks[0].size >= _WALKED * thresholds.SEEKING_CHUNK_BYTES
         return _walked_pages(group.file, group.chunks[0]) if large and group.file.local else None
 
-    def _range(self, file: File, chunk: Chunk) -> Range:
+    def _range(self, file: File, chunk: ColumnChunk) -> Range:
         name, start = self._stored.name, chunk.start
         if chunk.encrypted > 0:
             raise InputError(
@@ -156,12 +156,12 @@ def indexed_pages(group: Group, fetcher: Fetcher) -> Pages | None:
 
 
 @lru_cache(maxsize=256)
-def _walked_pages(file: File, chunk: Chunk) -> Pages | None:
+def _walked_pages(file: File, chunk: ColumnChunk) -> Pages | None:
     """A huge row group is shared among many tasks, and none should read more than its own rows."""
     return _walk(file, chunk, Fetcher())
 
 
-def check_counts(part: Part, fetcher: Fetcher) -> None:
+def check_counts(part: PageSpan, fetcher: Fetcher) -> None:
     """A checksum does not cover its page's count of values, but the footer has their sum.
 
     pyarrow stops at that sum, and so would shift the rows after a count that is too high.
@@ -175,7 +175,7 @@ def check_counts(part: Part, fetcher: Fetcher) -> None:
             raise Damaged("its pages do not have the rows that the footer says")
 
 
-def _walk(file: File, chunk: Chunk, fetcher: Fetcher) -> Pages | None:
+def _walk(file: File, chunk: ColumnChunk, fetcher: Fetcher) -> Pages | None:
     """From the pages' headers, if they add up. For a nested column it counts values, not rows."""
     offsets, rows, at, end = [], [0], chunk.start, chunk.start + chunk.size
     while at < end and rows[-1] < chunk.values:

@@ -16,10 +16,10 @@ from dxjoin.io.parquet.declared import Declared
 from dxjoin.io.parquet.decoder import Decoder
 from dxjoin.io.parquet.footer import read_footers
 from dxjoin.io.parquet.inferring import inferred
-from dxjoin.io.parquet.layout import Layout
-from dxjoin.io.parquet.parquet_split import Decoding, ParquetSplit, Piece
+from dxjoin.io.parquet.layout import FileLayout
+from dxjoin.io.parquet.parquet_split import Decoding, FileRows, ParquetSplit
 from dxjoin.io.parquet.statistics import Statistics
-from dxjoin.io.parquet.structures import Chunk, slot
+from dxjoin.io.parquet.structures import ColumnChunk, slot
 from dxjoin.io.source import Selection, Source, Split, TaskMap
 from dxjoin.io.spans import Batch, Span
 
@@ -120,10 +120,10 @@ class ParquetSource:
             self._known[key] = method(*arguments)
         return self._known[key]
 
-    def _stored(self, layout: Layout) -> Any:
+    def _stored(self, layout: FileLayout) -> Any:
         return self._table.stored(layout.schema)
 
-    def _decoder(self, layout: Layout, name: str) -> Decoder | None:
+    def _decoder(self, layout: FileLayout, name: str) -> Decoder | None:
         """None if files of this layout do not store the column."""
         if (found := self._once(self._stored, layout).get(name)) is None:
             return None
@@ -142,7 +142,7 @@ class ParquetSource:
         decodings = self._once(self._decodings, tuple(fields))
         constants = {name: own for name, own in self._table.constants.items() if name in fields}
 
-        def piece(span: Span) -> Piece:
+        def piece(span: Span) -> FileRows:
             footer, (unit, start, stop) = self._footers[span.unit], span
             decoding, leaves = decodings[footer.layout]
             first, last = bisect_right(footer.starts, start) - 1, bisect_left(footer.starts, stop)
@@ -152,7 +152,9 @@ class ParquetSource:
                 deleted = deleted[slice(*np.searchsorted(deleted, [start, stop]))] - start
             groups, chunks = range(footer.starts[first], footer.starts[last]), footer.chunks
             own = chunks[first:last].take(leaves, axis=1)
-            return Piece(footer.file, decoding, own, groups, range(start, stop), implied, deleted)
+            return FileRows(
+                footer.file, decoding, own, groups, range(start, stop), implied, deleted
+            )
 
         counters, paged = self._table.counters.items(), self._rows >= thresholds.PAGED_TABLE_ROWS
         splits: list[Split] = []
@@ -163,7 +165,7 @@ class ParquetSource:
             splits.append(ParquetSplit(pieces, fields, rows, size, paged, sampled))
         return splits
 
-    def _decodings(self, names: Sequence[str]) -> dict[Layout, tuple[Decoding, np.ndarray]]:
+    def _decodings(self, names: Sequence[str]) -> dict[FileLayout, tuple[Decoding, np.ndarray]]:
         """With the selected leaves. Layouts that agree on these columns share a decoding."""
         found, distinct = {}, list[Decoding]()
         for layout in dict.fromkeys(footer.layout for footer in self._footers):
@@ -210,7 +212,7 @@ class ParquetSource:
 
     def _extents(self, name: str) -> list[pruning.Extent]:
         domain, constants = pruning.domain(self.schema.field(name).type), self._table.constants
-        readers: dict[Layout, Statistics] = {}
+        readers: dict[FileLayout, Statistics] = {}
         extents = list[pruning.Extent]()
         for unit, footer in enumerate(self._footers):
             decoder = self._once(self._decoder, footer.layout, name)
@@ -230,14 +232,14 @@ class ParquetSource:
 
     # Sizes
 
-    def _chunks(self, name: str) -> Iterator[tuple[Span, list[Chunk]]]:
+    def _chunks(self, name: str) -> Iterator[tuple[Span, list[ColumnChunk]]]:
         """The column's chunks in a few blocks from all over the table."""
         for block in self._blocks[:: -(-len(self._blocks) // _SIZED_BLOCKS) or 1]:
             footer = self._footers[block.unit]
             decoder = self._once(self._decoder, footer.layout, name)
             leaves = decoder.stored.leaves if decoder else range(0)
             own = footer.chunks[bisect_left(footer.starts, block.start), leaves.start : leaves.stop]
-            yield block, list(map(Chunk._make, own.tolist()))
+            yield block, list(map(ColumnChunk._make, own.tolist()))
 
     def _excess(self, names: frozenset[str]) -> dict[Span, int]:
         """The blocks whose rows are several times as wide as `width` says, and how many times."""
@@ -291,7 +293,7 @@ class ParquetSource:
         return width
 
 
-def _longest_statistic(chunk: Chunk, text: bytes) -> int | None:
+def _longest_statistic(chunk: ColumnChunk, text: bytes) -> int | None:
     low, high = walker.kept(text, [chunk.low, chunk.high])
     if low is None or high is None:
         return None

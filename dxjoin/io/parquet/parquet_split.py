@@ -18,7 +18,7 @@ from dxjoin.io.parquet.column import ParquetColumn
 from dxjoin.io.parquet.decoder import Decoder
 from dxjoin.io.parquet.locating import Group, joined
 from dxjoin.io.parquet.skipping import unwanted_spans
-from dxjoin.io.parquet.structures import Chunk, slot
+from dxjoin.io.parquet.structures import ColumnChunk, slot
 from dxjoin.io.ranges import Fetcher
 from dxjoin.io.source import Meter, Selection, unmetered
 from dxjoin.kernels.compute import where
@@ -42,7 +42,7 @@ class Decoding:
 
 
 @dataclass(frozen=True)
-class Piece:
+class FileRows:
     """Consecutive rows of one file."""
 
     file: File
@@ -60,7 +60,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class ParquetSplit:
-    batches: Sequence[Sequence[Piece]]
+    batches: Sequence[Sequence[FileRows]]
     fields: Mapping[str, pa.Field]
     rows: int
     bytes: int
@@ -85,7 +85,11 @@ class _Batch:
     """Pieces that are read as one. Their row groups' rows are numbered end to end."""
 
     def __init__(
-        self, split: ParquetSplit, pieces: Sequence[Piece], selection: Selection, fetcher: Fetcher
+        self,
+        split: ParquetSplit,
+        pieces: Sequence[FileRows],
+        selection: Selection,
+        fetcher: Fetcher,
     ) -> None:
         self._split, self._pieces, self._selection = split, pieces, selection
         self._fetcher, self._decoding = fetcher, pieces[0].decoding
@@ -125,7 +129,7 @@ class _Batch:
     def _groups(self, name: str) -> list[Group]:
         chunks = self._chunks[:, self._decoding.leaves[name]].tolist()
         pairs = zip(self._files, chunks, strict=True)
-        return [Group(file, [*map(Chunk._make, own)]) for file, own in pairs]
+        return [Group(file, [*map(ColumnChunk._make, own)]) for file, own in pairs]
 
     def _column(self, name: str) -> ParquetColumn:
         decoder, groups = self._decoding.decoders[name], self._groups(name)
@@ -198,7 +202,7 @@ class _Late:
         return self.batch.encoded(self.name, numbers)
 
 
-def _counted(piece: Piece, value: pa.Scalar | range | None, field: pa.Field) -> pl.Series:
+def _counted(piece: FileRows, value: pa.Scalar | range | None, field: pa.Field) -> pl.Series:
     if isinstance(value, range):
         values = pa.array(value[piece.rows.start : piece.rows.stop], pa.int64())
     else:

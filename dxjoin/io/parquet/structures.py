@@ -11,9 +11,9 @@ from dxjoin.io.parquet.walker import (
     MASK,
     SPAN,
     UNSIGNED,
-    Field,
     Grammar,
     Struct,
+    ThriftField,
 )
 
 BOOLEAN, INT32, INT64, INT96, FLOAT, DOUBLE, BYTE_ARRAY, FIXED = range(8)
@@ -23,7 +23,7 @@ PLAIN, PLAIN_DICTIONARY, RLE, BIT_PACKED, RLE_DICTIONARY = 0, 2, 3, 4, 8
 DATA_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = 0, 2, 3
 
 
-class Chunk(NamedTuple):
+class ColumnChunk(NamedTuple):
     """One leaf column of one row group. What its footer leaves out is negative."""
 
     rows: int
@@ -54,7 +54,7 @@ class Chunk(NamedTuple):
         return self.dictionary_at if first else self.data_at
 
 
-slot = Chunk._fields.index
+slot = ColumnChunk._fields.index
 
 # The footer. A chunk's tag lies where its rows will go.
 GROUP, CHUNK = 1, 2
@@ -63,94 +63,94 @@ SCHEMA_END, GROUPS_START, GROUPS_END = 2, 3, 4
 
 
 def _needs(*types: int) -> Struct:
-    return Struct({number: Field(type, True) for number, type in enumerate(types, 1)})
+    return Struct({number: ThriftField(type, True) for number, type in enumerate(types, 1)})
 
 
 _STATISTICS = Struct(
     {
-        1: Field(BINARY, slot=slot("signed_high")),
-        2: Field(BINARY, slot=slot("signed_low")),
-        3: Field(I64, slot=slot("nulls")),
-        5: Field(BINARY, slot=slot("high")),
-        6: Field(BINARY, slot=slot("low")),
+        1: ThriftField(BINARY, slot=slot("signed_high")),
+        2: ThriftField(BINARY, slot=slot("signed_low")),
+        3: ThriftField(I64, slot=slot("nulls")),
+        5: ThriftField(BINARY, slot=slot("high")),
+        6: ThriftField(BINARY, slot=slot("low")),
     }
 )
 _COLUMN = Struct(
     {
-        1: Field(I32, True, slot("physical")),
-        2: Field([I32], True, slot("encodings"), MASK),
-        3: Field([BINARY], True),
-        4: Field(I32, True, slot("codec")),
-        5: Field(I64, True, slot("values")),
-        6: Field(I64, True, slot("full_size")),
-        7: Field(I64, True, slot("size")),
-        8: Field([_needs(BINARY)]),
-        9: Field(I64, True, slot("data_at")),
-        11: Field(I64, slot=slot("dictionary_at")),
-        12: Field(_STATISTICS),
-        13: Field([_needs(I32, I32, I32)]),
-        16: Field(Struct({2: Field([I64]), 3: Field([I64])})),
+        1: ThriftField(I32, True, slot("physical")),
+        2: ThriftField([I32], True, slot("encodings"), MASK),
+        3: ThriftField([BINARY], True),
+        4: ThriftField(I32, True, slot("codec")),
+        5: ThriftField(I64, True, slot("values")),
+        6: ThriftField(I64, True, slot("full_size")),
+        7: ThriftField(I64, True, slot("size")),
+        8: ThriftField([_needs(BINARY)]),
+        9: ThriftField(I64, True, slot("data_at")),
+        11: ThriftField(I64, slot=slot("dictionary_at")),
+        12: ThriftField(_STATISTICS),
+        13: ThriftField([_needs(I32, I32, I32)]),
+        16: ThriftField(Struct({2: ThriftField([I64]), 3: ThriftField([I64])})),
     }
 )
 _CHUNK = Struct(
     {
-        2: Field(I64, True),
-        3: Field(_COLUMN),
-        4: Field(I64, slot=slot("locations_at")),
-        5: Field(I32, slot=slot("locations_size")),
-        6: Field(I64, slot=slot("extents_at")),
-        7: Field(I32, slot=slot("extents_size")),
-        8: Field(Struct(), slot=slot("encrypted")),
+        2: ThriftField(I64, True),
+        3: ThriftField(_COLUMN),
+        4: ThriftField(I64, slot=slot("locations_at")),
+        5: ThriftField(I32, slot=slot("locations_size")),
+        6: ThriftField(I64, slot=slot("extents_at")),
+        7: ThriftField(I32, slot=slot("extents_size")),
+        8: ThriftField(Struct(), slot=slot("encrypted")),
     },
     CHUNK,
 )
 _GROUP = Struct(
     {
-        1: Field([_CHUNK], True),
-        2: Field(I64, True),
-        3: Field(I64, True, GROUP_ROWS),
-        4: Field([_needs(I32, BOOL, BOOL)]),
+        1: ThriftField([_CHUNK], True),
+        2: ThriftField(I64, True),
+        3: ThriftField(I64, True, GROUP_ROWS),
+        4: ThriftField([_needs(I32, BOOL, BOOL)]),
     },
     GROUP,
 )
 FOOTER = Grammar(
     Struct(
         {
-            1: Field(I32, True),
-            2: Field([Struct()], True, SCHEMA_END - 1, SPAN),
-            3: Field(I64, True),
-            4: Field([_GROUP], True, GROUPS_START, SPAN),
+            1: ThriftField(I32, True),
+            2: ThriftField([Struct()], True, SCHEMA_END - 1, SPAN),
+            3: ThriftField(I64, True),
+            4: ThriftField([_GROUP], True, GROUPS_START, SPAN),
         }
     ),
-    len(Chunk._fields),
+    len(ColumnChunk._fields),
 )
 
 # A page's header. Which of the three inner headers it has is in the slots from HAS on, by type.
 TYPE, SIZE, STORED_SIZE, CHECKSUM, COUNT, ENCODING, LEVEL_ENCODING = range(1, 8)
 V2_NULLS, V2_ROWS, V2_LEVELS, V2_REPEATS, V2_COMPRESSED, HAS = range(8, 14)
-_COUNTED = {1: Field(I32, True, COUNT), 2: Field(I32, True, ENCODING)}
-_V1 = Struct({**_COUNTED, 3: Field(I32, True, LEVEL_ENCODING), 4: Field(I32, True)})
+_COUNTED = {1: ThriftField(I32, True, COUNT), 2: ThriftField(I32, True, ENCODING)}
+_V1 = Struct({**_COUNTED, 3: ThriftField(I32, True, LEVEL_ENCODING), 4: ThriftField(I32, True)})
 _V2 = Struct(
     {
-        1: Field(I32, True, COUNT),
-        2: Field(I32, True, V2_NULLS),
-        3: Field(I32, True, V2_ROWS),
-        4: Field(I32, True, ENCODING),
-        5: Field(I32, True, V2_LEVELS),
-        6: Field(I32, True, V2_REPEATS),
-        7: Field(BOOL, slot=V2_COMPRESSED),
+        1: ThriftField(I32, True, COUNT),
+        2: ThriftField(I32, True, V2_NULLS),
+        3: ThriftField(I32, True, V2_ROWS),
+        4: ThriftField(I32, True, ENCODING),
+        5: ThriftField(I32, True, V2_LEVELS),
+        6: ThriftField(I32, True, V2_REPEATS),
+        7: ThriftField(BOOL, slot=V2_COMPRESSED),
     }
 )
 PAGE_HEADER = Grammar(
     Struct(
         {
-            1: Field(I32, True, TYPE),
-            2: Field(I32, True, SIZE),
-            3: Field(I32, True, STORED_SIZE),
-            4: Field(I32, False, CHECKSUM, UNSIGNED),
-            5: Field(_V1, slot=HAS + DATA_PAGE),
-            7: Field(Struct(_COUNTED), slot=HAS + DICTIONARY_PAGE),
-            8: Field(_V2, slot=HAS + DATA_PAGE_V2),
+            1: ThriftField(I32, True, TYPE),
+            2: ThriftField(I32, True, SIZE),
+            3: ThriftField(I32, True, STORED_SIZE),
+            4: ThriftField(I32, False, CHECKSUM, UNSIGNED),
+            5: ThriftField(_V1, slot=HAS + DATA_PAGE),
+            7: ThriftField(Struct(_COUNTED), slot=HAS + DICTIONARY_PAGE),
+            8: ThriftField(_V2, slot=HAS + DATA_PAGE_V2),
         }
     ),
     HAS + DATA_PAGE_V2 + 1,
@@ -159,18 +159,19 @@ PAGE_HEADER = Grammar(
 # The page index. A location's row has its page's offset, size and first row.
 LOCATION = 1
 _LOCATION = Struct(
-    {1: Field(I64, True, 1), 2: Field(I32, True, 2), 3: Field(I64, True, 3)}, LOCATION
+    {1: ThriftField(I64, True, 1), 2: ThriftField(I32, True, 2), 3: ThriftField(I64, True, 3)},
+    LOCATION,
 )
-OFFSET_INDEX = Grammar(Struct({1: Field([_LOCATION], True)}), 4)
+OFFSET_INDEX = Grammar(Struct({1: ThriftField([_LOCATION], True)}), 4)
 
 ALL_NULLS, LOWS, HIGHS, NULL_COUNTS = range(1, 5)
 COLUMN_INDEX = Grammar(
     Struct(
         {
-            1: Field([BOOL], True, ALL_NULLS, EACH),
-            2: Field([BINARY], True, LOWS, EACH),
-            3: Field([BINARY], True, HIGHS, EACH),
-            5: Field([I64], False, NULL_COUNTS, EACH),
+            1: ThriftField([BOOL], True, ALL_NULLS, EACH),
+            2: ThriftField([BINARY], True, LOWS, EACH),
+            3: ThriftField([BINARY], True, HIGHS, EACH),
+            5: ThriftField([I64], False, NULL_COUNTS, EACH),
         }
     ),
     2,

@@ -33,7 +33,7 @@ class Damaged(Exception):
     """The bytes are not what the format says. The message completes "Cannot read x: ..."."""
 
 
-class Field(NamedTuple):
+class ThriftField(NamedTuple):
     type: "int | Struct | list[Any]"
     """A wire type, a struct, or a list of one of those."""
     required: bool = False
@@ -43,7 +43,7 @@ class Field(NamedTuple):
 
 @dataclass(frozen=True)
 class Struct:
-    fields: Mapping[int, Field] = field(default_factory=dict)
+    fields: Mapping[int, ThriftField] = field(default_factory=dict)
     tag: int = 0
     """If it has one, the struct gets a row of its own. Otherwise it fills its parent's."""
 

@@ -24,7 +24,7 @@ _BLOCKS_PER_TASK = 4
 
 
 @dataclass(frozen=True)
-class Part:
+class FilePart:
     """One file of the table, or some of its blocks."""
 
     file: File
@@ -34,7 +34,9 @@ class Part:
     """The one value of each Hive partition column."""
 
 
-def survey(parts: Sequence[Part], examine: Callable[[Any], list[T]], run: TaskMap) -> list[list[T]]:
+def survey(
+    parts: Sequence[FilePart], examine: Callable[[Any], list[T]], run: TaskMap
+) -> list[list[T]]:
     """For each part, what `examine` finds in each of its blocks. A task takes a few."""
     shares = [
         (number, replace(part, blocks=blocks))
@@ -62,7 +64,7 @@ class Parsing(Protocol):
 @dataclass(frozen=True)
 class BlockSplit:
     batches: Sequence[Batch]
-    units: Mapping[int, tuple[Part, Block]]
+    units: Mapping[int, tuple[FilePart, Block]]
     """The file and block that each span's unit stands for."""
     schema: pa.Schema
     parsing: Parsing
@@ -102,7 +104,7 @@ class BlockSource:
     name: str
     schema: pa.Schema
     paths: Sequence[str]
-    parts: Sequence[Part]
+    parts: Sequence[FilePart]
     heights: Sequence[Sequence[int]]
     """For each file, the rows of each block."""
     widths: Mapping[str, float]
@@ -112,7 +114,7 @@ class BlockSource:
     """JSON lines cost as CSV does: they are parsed on each read."""
 
     @cached_property
-    def _units(self) -> list[tuple[Part, Block]]:
+    def _units(self) -> list[tuple[FilePart, Block]]:
         bare = [(replace(part, blocks=()), part.blocks) for part in self.parts]
         return [(part, block) for part, blocks in bare for block in blocks]
 

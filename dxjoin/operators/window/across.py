@@ -16,7 +16,7 @@ from dxjoin.kernels.frames import assemble, compact, contiguous
 from dxjoin.kernels.gather import flags_of
 from dxjoin.kernels.rows import Rows
 from dxjoin.operators.window.functions import fold_of, overflow
-from dxjoin.operators.window.positions import Reach
+from dxjoin.operators.window.positions import PeerBounds
 from dxjoin.operators.window.sheets import Atlas, Fold, Sheets, stacked
 from dxjoin.operators.window.steps import Windowing
 
@@ -71,7 +71,7 @@ class Summarise:
         return Summary(height, compact(ends), first_and_last[0], first_and_last[1], ranks, totals)
 
 
-def surveyed(windowing: Windowing, summaries: Sequence[Summary]) -> tuple[Atlas, list[Reach]]:
+def surveyed(windowing: Windowing, summaries: Sequence[Summary]) -> tuple[Atlas, list[PeerBounds]]:
     starts = np.cumsum([0, *(summary.height for summary in summaries)])
     ends = contiguous([summary.ends for summary in summaries])
     same_partition, same_peers = (
@@ -82,7 +82,7 @@ def surveyed(windowing: Windowing, summaries: Sequence[Summary]) -> tuple[Atlas,
     reaches, ranks = [], 0
     for sheet, summary in enumerate(summaries):
         before = ranks - same_peers[sheet] if same_partition[sheet] else 0
-        reaches.append(Reach(partitions[sheet], peers[sheet], before))
+        reaches.append(PeerBounds(partitions[sheet], peers[sheet], before))
         ranks = summary.ranks + (0 if summary.partition[1] else before)
     firsts = {name: ends[name].gather_every(2) for name in _sought(windowing)}
     totals = {fold: stacked([s.totals[fold] for s in summaries]) for fold in summaries[0].totals}
@@ -106,7 +106,7 @@ class WindowedAcross:
     windowing: Windowing
     parts: Sequence[Part]
     atlas: Atlas
-    reaches: Sequence[Reach]
+    reaches: Sequence[PeerBounds]
 
     def reads(self, needed: Names) -> Names:
         return frozenset()

@@ -15,7 +15,7 @@ from dxjoin.kernels.rows import Rows
 from dxjoin.kernels.runs import run_ends, run_starts
 from dxjoin.operators.window.sheets import Sheets
 from dxjoin.plan.logical import SortKey
-from dxjoin.plan.window_calls import Edge, Frame
+from dxjoin.plan.window_calls import Edge, WindowFrame
 
 Span = tuple[np.ndarray, np.ndarray]
 """For each row, the first of some rows and the one after their last."""
@@ -25,7 +25,7 @@ FARTHEST = 2**60
 
 
 @dataclass(frozen=True)
-class Reach:
+class PeerBounds:
     """Where the first row's partition and peers start, and where the last row's end."""
 
     partition: tuple[int, int]
@@ -38,7 +38,7 @@ class Positions:
     def __init__(
         self,
         sheets: Sheets,
-        reach: Reach,
+        reach: PeerBounds,
         order: tuple[SortKey, ...],
         new_partition: np.ndarray,
         new_order: Callable[[], np.ndarray],
@@ -46,7 +46,7 @@ class Positions:
         """The flags say which rows differ from the one before."""
         self.sheets, self._reach, self._order = sheets, reach, order
         self._new_partition, self._new_order = new_partition, new_order
-        self._frames: dict[Frame, list[Span]] = {}
+        self._frames: dict[WindowFrame, list[Span]] = {}
 
     @cached_property
     def row(self) -> np.ndarray:
@@ -80,7 +80,7 @@ class Positions:
         dense: np.ndarray = ranks - earlier[run_starts(self._new_partition, 0, 0)]
         return dense
 
-    def frame(self, frame: Frame) -> list[Span]:
+    def frame(self, frame: WindowFrame) -> list[Span]:
         """The frame's rows, in order: one span, or more if it excludes some in the middle."""
         if frame not in self._frames:
             start = self._edge(frame, frame.start, False)
@@ -106,7 +106,7 @@ class Positions:
                 return self.peer_start, self.row, self.row + 1, self.peer_end
         return ()
 
-    def _edge(self, frame: Frame, edge: Edge, is_end: bool) -> np.ndarray:
+    def _edge(self, frame: WindowFrame, edge: Edge, is_end: bool) -> np.ndarray:
         if edge.unbounded:
             return self.partition_end if is_end else self.partition_start
         if edge.offset is None:

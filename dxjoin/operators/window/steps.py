@@ -22,7 +22,7 @@ from dxjoin.kernels.sort_order import (
     sort_order,
 )
 from dxjoin.operators.window.functions import computed
-from dxjoin.operators.window.positions import Positions, Reach
+from dxjoin.operators.window.positions import PeerBounds, Positions
 from dxjoin.operators.window.sheets import Sheets
 from dxjoin.plan.logical import SortKey
 from dxjoin.plan.window_calls import WindowCall
@@ -58,7 +58,7 @@ class Windowing:
     def applied(
         self,
         sheets: Sheets,
-        reach: Reach,
+        reach: PeerBounds,
         new_partition: np.ndarray,
         new_order: Callable[[], np.ndarray],
     ) -> Rows:
@@ -99,7 +99,7 @@ class Windowed:
         order = sort_order([groups, *digits], rows.height)
         return windowing.applied(
             Sheets.single(rows.take(order)),
-            Reach(everything, everything),
+            PeerBounds(everything, everything),
             changes([groups], order),
             lambda: changes(digits, order),
         )

@@ -31,7 +31,7 @@ _LEAST_CASES = 3
 
 
 @dataclass(frozen=True)
-class Grouped:
+class GraphAggregate:
     """An aggregate, restated over the join graph that is below its projections."""
 
     graph: JoinGraph
@@ -43,7 +43,7 @@ def group_first(node: Aggregate, rows: float, inputs: Sequence[Profile]) -> Node
     """A plan with the same columns and rows, if it pays. `rows` and `inputs` are the join's."""
     if rows < _LEAST_ROWS or not (found := over_inputs(node)) or not node.keys:
         return None
-    whole = Grouped(*found)
+    whole = GraphAggregate(*found)
     if not all(merges(call) and not too_wide(call) for call in whole.calls.values()):
         return None
     cases = [column for column, call in whole.calls.items() if _branches(call)]
@@ -64,7 +64,9 @@ def _branches(call: AggregateCall) -> tuple[Sequence[Expr], Sequence[Expr]] | No
     return None if any(map(expr.can_fail, values)) else (args[:-1:2], values)
 
 
-def _tests_and_values(whole: Grouped, pivoted: Sequence[Column]) -> tuple[list[Expr], list[Expr]]:
+def _tests_and_values(
+    whole: GraphAggregate, pivoted: Sequence[Column]
+) -> tuple[list[Expr], list[Expr]]:
     """What is computed after the first grouping, and what before it."""
     after, before = list(whole.keys.values()), list[Expr]()
     for column, call in whole.calls.items():
@@ -74,7 +76,9 @@ def _tests_and_values(whole: Grouped, pivoted: Sequence[Column]) -> tuple[list[E
     return after, before
 
 
-def _wide_tables(whole: Grouped, pivoted: Sequence[Column], inputs: Sequence[Profile]) -> list[int]:
+def _wide_tables(
+    whole: GraphAggregate, pivoted: Sequence[Column], inputs: Sequence[Profile]
+) -> list[int]:
     """The inputs to join late: each gives wide keys, hangs on one other, and drops few rows."""
     graph, (after, before) = whole.graph, _tests_and_values(whole, pivoted)
     if any(map(expr.can_fail, before)):  # It would see rows that those tables drop.
@@ -111,13 +115,15 @@ def _links(graph: JoinGraph, early: set[Column]) -> list[KeyClass]:
     ]
 
 
-def _first_keys(whole: Grouped, pivoted: Sequence[Column], late: Sequence[int]) -> list[Column]:
+def _first_keys(
+    whole: GraphAggregate, pivoted: Sequence[Column], late: Sequence[int]
+) -> list[Column]:
     early = _columns(whole.graph, late)
     links = (equal.columns[0] for equal in _links(whole.graph, early))
     return [c for c in columns_of(*links, *_tests_and_values(whole, pivoted)[0]) if c in early]
 
 
-def _groups(whole: Grouped, keys: Sequence[Column], inputs: Sequence[Profile]) -> float:
+def _groups(whole: GraphAggregate, keys: Sequence[Column], inputs: Sequence[Profile]) -> float:
     """At most this many. A join key has no more values than any column that it equals."""
     owners = {column: profile for profile in inputs for column in profile.facts}
     equals = {column: equal.columns for equal in whole.graph.classes for column in equal.columns}
@@ -129,7 +135,7 @@ def _groups(whole: Grouped, keys: Sequence[Column], inputs: Sequence[Profile]) -
     return math.prod(joined) * math.prod(rest)
 
 
-def _in_two_steps(whole: Grouped, pivoted: Sequence[Column], late: Sequence[int]) -> Node:
+def _in_two_steps(whole: GraphAggregate, pivoted: Sequence[Column], late: Sequence[int]) -> Node:
     graph, keys = whole.graph, _first_keys(whole, pivoted, late)
     after, before = _tests_and_values(whole, pivoted)
     parts = {

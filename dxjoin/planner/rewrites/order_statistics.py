@@ -16,11 +16,11 @@ from dxjoin.expr.functions.base import BIGINT, DOUBLE
 from dxjoin.expr.tree import AggregateCall, Column, Expr
 from dxjoin.plan.derive import column_for, extended
 from dxjoin.plan.logical import Node, SortKey, Window
-from dxjoin.plan.window_calls import Edge, Frame, WindowCall
+from dxjoin.plan.window_calls import Edge, WindowCall, WindowFrame
 
 ORDER_STATISTICS = (*QUANTILES, "mode")
-_RUNNING = Frame("rows")
-_WHOLE = Frame("rows", end=Edge("following"))
+_RUNNING = WindowFrame("rows")
+_WHOLE = WindowFrame("rows", end=Edge("following"))
 _PLACES = 15
 
 
@@ -52,7 +52,7 @@ class OrderStatistics:
             through, total = (self._window("sum", frame, weight) for frame in (_RUNNING, _WHOLE))
         else:
             through, total = (
-                self._window("row_number", Frame()),
+                self._window("row_number", WindowFrame()),
                 self._window("count", _WHOLE, self.value),
             )
 
@@ -92,6 +92,6 @@ class OrderStatistics:
             self._weights[Column.new("once", BIGINT)] = call("least", self.count, literal(1))
         return next(iter(self._weights))
 
-    def _window(self, function: str, frame: Frame, *args: Column) -> Column:
+    def _window(self, function: str, frame: WindowFrame, *args: Column) -> Column:
         wanted = WindowCall(function, args, BIGINT, frame)
         return self._windows.setdefault(wanted, Column.new(function, BIGINT))

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numba import boolean, int64, uint32
 
 from dxjoin.io.parquet.decoder import Decoder
-from dxjoin.io.parquet.locating import Part
+from dxjoin.io.parquet.locating import PageSpan
 from dxjoin.io.parquet.pages import hybrid, inflating
 from dxjoin.io.parquet.pages.table import (
     BASE,
@@ -56,7 +56,7 @@ class Pool:
     """It has only the pages that some rows need."""
 
     def __init__(
-        self, decoder: Decoder, parts: Sequence[Part], rows: np.ndarray, fetcher: Fetcher
+        self, decoder: Decoder, parts: Sequence[PageSpan], rows: np.ndarray, fetcher: Fetcher
     ) -> None:
         self._decoder, self._file, width = decoder, parts[0].group.file, decoder.width
         height = sum(part.rows for part in parts)

@@ -8,8 +8,8 @@ from numba import boolean, int64, uint8
 
 from dxjoin.io.parquet import structures as format
 from dxjoin.io.parquet.layout import StoredField
-from dxjoin.io.parquet.locating import Part
-from dxjoin.io.parquet.structures import Chunk
+from dxjoin.io.parquet.locating import PageSpan
+from dxjoin.io.parquet.structures import ColumnChunk
 from dxjoin.io.parquet.walker import ABSENT, STACK, Damaged, walk
 from dxjoin.kernels.compiled import inlined, kernel, reads, writes
 
@@ -38,7 +38,7 @@ _MOST_BYTES = 2**31
 _BAD_HEADER, _WRONG_ROWS = -1, -2
 
 
-def can_list(chunks: Sequence[Chunk], stored: StoredField) -> bool:
+def can_list(chunks: Sequence[ColumnChunk], stored: StoredField) -> bool:
     """Whether the footer promises pages that this reader knows. Any other is then damage."""
     # Old writers list BIT_PACKED for the levels that a column does not have.
     old, runs = 1 << format.BIT_PACKED, stored.optional << format.RLE
@@ -55,7 +55,7 @@ def can_list(chunks: Sequence[Chunk], stored: StoredField) -> bool:
     )
 
 
-def page_table(raw: np.ndarray, parts: Sequence[Part], optional: bool) -> np.ndarray:
+def page_table(raw: np.ndarray, parts: Sequence[PageSpan], optional: bool) -> np.ndarray:
     """The rows of FIELDS numbers, end to end, for the parts' bytes."""
     room, sizes = 2 * len(parts) + 64 + len(raw) // 2**13, [(x.size, x.rows) for x in parts]
     described = np.array(sizes, np.int64).ravel()
