@@ -83,9 +83,9 @@ class FromDataset:
             return max(round(sizes[piece] / target), 1) if by_position else 1
 
         def task_of(piece: int) -> tuple[str | None, float]:
-            return dataset.homes[piece], -1 - piece if shares(piece) > 1 else before[
-                piece
-            ] // target
+            # By its middle, or pieces of nearly the target's size would fall into one task.
+            task = (before[piece] + sizes[piece] / 2) // target
+            return dataset.homes[piece], -1 - piece if shares(piece) > 1 else task
 
         filled = [piece for piece, rows in enumerate(sizes) if rows]
         for (home, _), run in itertools.groupby(filled, task_of):
