@@ -26,8 +26,6 @@ def measure(dataset: generators.Joins, workers: int, trial: Trial) -> dict[str, 
         query = dx.chain([dx.scan(path) for path in trial.tables.values()])
         # A worker that is still loading the engine would be given no tasks.
         client.run(execution.warm_up)
-        query.options(method="shuffle", **options).to_parquet(trial.output)
-        folder.remove(trial.output)
         for method in _METHODS:
             with _client_bytes(client) as sizes:
                 run = query.options(method=method, **options).to_parquet(trial.output)
