@@ -22,8 +22,6 @@ from dxjoin.kernels.frames import assemble, compact, contiguous
 from dxjoin.options import Options
 from dxjoin.plan.logical import Node
 
-_GUESSED_WIDTH = 40
-
 
 @dataclass(frozen=True, eq=False)
 class PersistedSource:
@@ -40,7 +38,7 @@ class PersistedSource:
         return len(self.partitions)
 
     def width(self, name: str) -> float:
-        return partition.fixed_width(self.schema.field(name).type) or _GUESSED_WIDTH
+        return partition.guessed_width(self.schema.field(name).type)
 
     def bounds(self, name: str) -> None:
         return None

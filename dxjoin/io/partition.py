@@ -11,6 +11,7 @@ from dxjoin.kernels.buffers import VIEW_BYTES
 from dxjoin.kernels.frames import assemble, weight
 
 INLINE_BYTES = 12
+_GUESSED_WIDTH = 40
 
 
 def keep(frame: pl.DataFrame, predicate: Expr | None) -> pl.DataFrame:
@@ -29,6 +30,11 @@ def fixed_width(type: pa.DataType) -> float | None:
     return (
         types.plain(type).byte_width if types.is_number(type) or types.is_temporal(type) else None
     )
+
+
+def guessed_width(type: pa.DataType) -> float:
+    """For a column whose values cannot be measured until Dask has computed them."""
+    return fixed_width(type) or _GUESSED_WIDTH
 
 
 def text_width(length: float) -> float:

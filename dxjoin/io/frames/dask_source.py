@@ -16,7 +16,6 @@ from dxjoin.io.files import Location, locate
 from dxjoin.io.frames.frame_source import pandas_columns, to_partition
 from dxjoin.io.source import Selection
 
-_GUESSED_WIDTH = 40
 _GUESSED_ROWS = 100_000
 
 
@@ -39,7 +38,7 @@ class DaskSource:
         return self.frame.npartitions
 
     def width(self, name: str) -> float:
-        return partition.fixed_width(self.schema.field(name).type) or _GUESSED_WIDTH
+        return partition.guessed_width(self.schema.field(name).type)
 
     def bounds(self, name: str) -> None:
         return None
