@@ -20,8 +20,15 @@ def where(rows: Rows, predicate: Expr | None) -> Rows:
     terms = [conjunction(together) for together in by_columns.values()]
     for term in terms if rows.height > thresholds.KERNEL_ROWS else [predicate]:
         if term is not None and rows.height:
-            rows = rows.where(_passing(rows, term))
+            rows = _by_entries(rows, term) or rows.where(_passing(rows, term))
     return rows
+
+
+def _by_entries(rows: Rows, term: Expr) -> Rows | None:
+    names = ids_of(columns_of(term))
+    if len(names) != 1 or rows.height <= thresholds.KERNEL_ROWS or expr.can_fail(term):
+        return None
+    return rows.matching(names[0], lambda values: _passing(Rows.named(names[0], values), term))
 
 
 def _passing(rows: Rows, term: Expr) -> np.ndarray:

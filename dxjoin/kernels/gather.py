@@ -8,13 +8,13 @@ from numba import boolean, int64, uint32
 
 from dxjoin import thresholds
 from dxjoin.kernels.buffers import arrow_of, bits_of, series_of, slots_of
-from dxjoin.kernels.compiled import AHEAD, kernel, reads
+from dxjoin.kernels.compiled import AHEAD, inlined, kernel, reads
 from dxjoin.kernels.memory import count_ones, empty, load32, load64, move, store32, store64, touch
 
 _SLOTTED_TYPES = (pl.Int64, pl.String, pl.Float64, pl.Int32, pl.Float32, pl.UInt32, pl.UInt64)
 _CACHED_BYTES = 2**19
 _MOST_SHARED = 2**22
-_POSITIONS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, axis=1, kind="stable").astype(
+POSITIONS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, axis=1, kind="stable").astype(
     np.uint32
 )
 """For each byte, the positions of its ones, and then of the rest."""
@@ -63,7 +63,7 @@ def true_positions(flags: np.ndarray) -> np.ndarray:
     if len(flags) < thresholds.KERNEL_ROWS // 8:
         return flags.nonzero()[0].astype(np.uint32)
     out = empty(len(flags) + 8, np.uint32)
-    return out[: _true_positions(flags, _POSITIONS.ctypes.data, out.ctypes.data)]
+    return out[: _true_positions(flags, POSITIONS.ctypes.data, out.ctypes.data)]
 
 
 def extent(numbers: np.ndarray) -> tuple[int, int, int]:
@@ -112,16 +112,22 @@ def _take(values: int, width: int, numbers: Any, out: int, far: bool) -> None:
                 move(out + 16 * i, values + 16 * numbers[i], 16)
 
 
+@inlined
+def store_positions(to: Any, byte: Any, start: Any, positions: Any) -> Any:
+    """Store where the byte's ones are, counting from `start`. It always writes eight numbers."""
+    for pair in range(0, 32, 8):
+        store64(to + pair, load64(positions + 32 * byte + pair) + (start | start << 32))
+    return to + 4 * count_ones(byte)
+
+
 @kernel(reads(boolean), int64, int64)
 def _true_positions(flags: Any, positions: int, out: int) -> int:
-    """Eight flags make a byte, whose positions are stored whether it has any or not."""
+    """Eight flags make a byte."""
     at, to, whole = np.int64(flags.ctypes.data), out, len(flags) & ~7
     for start in range(0, whole, 8):
         ones = load64(at + start) & 0x0101010101010101
         byte = np.int64(np.uint64(ones) * np.uint64(0x0102040810204080) >> np.uint64(56))
-        for pair in range(0, 32, 8):
-            store64(to + pair, load64(positions + 32 * byte + pair) + (start | start << 32))
-        to += 4 * count_ones(ones)
+        to = store_positions(to, byte, start, positions)
     for i in range(whole, len(flags)):
         store32(to, i)
         to += 4 * flags[i]

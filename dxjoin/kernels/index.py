@@ -12,6 +12,7 @@ from dxjoin.kernels.memory import empty, filled
 from dxjoin.kernels.partition import counting_sort
 
 _DENSE_SLOTS_PER_ROW = 8
+_CACHED_SLOTS = 2**19
 _BLOCK = 2048
 _ZERO, _ONE, _TWO = map(np.uint64, range(3))
 _SPARSE_UP_TO_ROWS = 2**15
@@ -25,11 +26,13 @@ class WordIndex:
     slots hold the word and its row plus one, so a lookup touches one cache line.
     """
 
-    def __init__(self, words: np.ndarray) -> None:
+    def __init__(self, words: np.ndarray, probed: bool = False) -> None:
+        """One that will be `probed` by many more words is worth a sparser array."""
+        spare = _CACHED_SLOTS if probed else 1024
         self.words = words
         self.groups = empty(len(words), np.int32)
         self._low, high = (int(words.min()), int(words.max())) if len(words) else (0, 0)
-        self._dense = high - self._low < _DENSE_SLOTS_PER_ROW * len(words) + 1024
+        self._dense = high - self._low < _DENSE_SLOTS_PER_ROW * len(words) + spare
         if self._dense:
             # The last slot stays empty, and stands for every word outside the range.
             self._slots = filled(high - self._low + 2, -1, np.int32)

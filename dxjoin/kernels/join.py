@@ -133,6 +133,8 @@ class Table:
             if whole:
                 yield from spec.alone(spec.probe, rows, matched)
             return matched
+        if whole and not flagged:
+            rows = self._keys.partnered(rows, spec.probe.keys)
         groups = self._keys.find(rows, spec.probe.keys)
         if self._nearest:
             groups = self._nearest.find(rows, groups)

@@ -1,11 +1,16 @@
 """One side's rows grouped by their keys. Words find a group, and the values confirm it."""
 
 import numpy as np
+import polars as pl
 
+from dxjoin import thresholds
 from dxjoin.kernels.gather import take, true_positions
 from dxjoin.kernels.index import WordIndex
 from dxjoin.kernels.keys import KeyColumns
 from dxjoin.kernels.rows import Rows
+
+_TRIED_ENTRIES = 1024
+_FEW = 0.3
 
 
 class KeyGroups:
@@ -18,7 +23,7 @@ class KeyGroups:
             usable = words.valid if usable is None else usable & words.valid
         self.numbers = None if usable is None else true_positions(usable)
         """Each entry's row, or None if every row is an entry."""
-        self.index = WordIndex(words.values if usable is None else words.values[usable])
+        self.index = WordIndex(words.values if usable is None else words.values[usable], True)
         self._exact = words.exact
         self._displaced: tuple[np.ndarray, KeyGroups] | None = None
         """Entries whose word a different key took first, and their own groups."""
@@ -44,6 +49,20 @@ class KeyGroups:
                 missed = hits[~equal]
                 groups[missed] = self._find_displaced(rows.take(missed), keys)
         return groups if codes is None else take(groups, codes)
+
+    def partnered(self, rows: Rows, keys: KeyColumns) -> Rows:
+        """The rows, or just those that have a group, where they are few and cheap to find."""
+
+        def test(values: pl.Series) -> np.ndarray | None:
+            tried = values.gather_every(len(values) // _TRIED_ENTRIES + 1)
+            few = found(tried).mean() < _FEW
+            return found(values) if few else None
+
+        def found(values: pl.Series) -> np.ndarray:
+            return self.find(Rows.named(keys.names[0], values), keys) >= 0
+
+        worth = len(keys.names) == 1 and rows.height > thresholds.KERNEL_ROWS
+        return (worth and rows.matching(keys.names[0], test)) or rows
 
     def _separate_collisions(self) -> None:
         index, keys = self.index, self._keys

@@ -103,14 +103,18 @@ def _words(series: pl.Series) -> np.ndarray:
     if not is_own_word(series.dtype):
         # Polars hashes NaN like NaN and -0.0 like 0.0, and alike in every process of one version.
         return series.hash().to_numpy().view(np.int64)
-    if series.dtype != pl.UInt64:
-        series = series.cast(pl.Int64)
-    if not series.has_nulls():
-        return series.to_numpy().view(np.int64)
+    if series.dtype not in (pl.Int32, pl.Date, pl.Int64, pl.UInt64) or series.n_chunks() > 1:
+        series = (series if series.dtype == pl.UInt64 else series.cast(pl.Int64)).rechunk()
     array = arrow_of(series)
+    if not len(array):
+        return np.empty(0, np.int64)
+    values = slots_of(array).view(f"i{array.type.byte_width}")
+    if values.itemsize == 8 and not array.null_count:
+        return values
     words = empty(len(array), np.int64)
-    words[:] = slots_of(array).view(np.int64)
-    words[true_positions(~bits_of(array, 0))] = _NULL_WORD
+    words[:] = values
+    if array.null_count:
+        words[true_positions(~bits_of(array, 0))] = _NULL_WORD
     return words
 
 

@@ -1,6 +1,6 @@
 """Rows that are gathered late: joins pass row numbers on, and a column is fetched when used."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -11,12 +11,17 @@ from dxjoin.kernels.gather import counting, gather, take, true_positions
 
 Encoded = tuple[pl.Series, np.ndarray | None]
 """Values, and each row's position among them, or None if they are the rows themselves."""
+EntryTest = Callable[[pl.Series], np.ndarray | None]
+"""Flags the values that pass, or declines. It may be given values that no row has."""
 
 
 class Late(Protocol):
     """A column that has not been read yet."""
 
     def encoded(self, numbers: np.ndarray | None) -> Encoded: ...
+
+    def matching(self, test: EntryTest) -> np.ndarray | None:
+        """The rows that pass, if they can be found faster than by reading them all."""
 
 
 Columns = Mapping[str, pl.Series | Late]
@@ -35,6 +40,10 @@ class Rows:
     @classmethod
     def of(cls, frame: pl.DataFrame) -> "Rows":
         return cls([({series.name: series for series in frame.get_columns()}, None)], frame.height)
+
+    @classmethod
+    def named(cls, name: str, values: pl.Series) -> "Rows":
+        return cls([({name: values}, None)], len(values))
 
     @classmethod
     def nulls(cls, dtypes: Mapping[str, pl.DataType], height: int) -> "Rows":
@@ -89,6 +98,15 @@ class Rows:
     def where(self, keep: np.ndarray) -> "Rows":
         numbers = true_positions(keep)
         return self if len(numbers) == self.height else self.take(numbers)
+
+    def matching(self, name: str, test: EntryTest) -> "Rows | None":
+        """The rows whose value passes, if the column is unread and can tell that from its pages."""
+        columns, numbers = next(group for group in self._groups if name in group[0])
+        if numbers is not None or isinstance(column := columns[name], pl.Series):
+            return None
+        if (found := column.matching(test)) is None:
+            return None
+        return self if len(found) == self.height else self.take(found)
 
     def slice(self, start: int, stop: int) -> "Rows":
         stop = min(stop, self.height)

@@ -168,10 +168,22 @@ class ApplyFilter:
 
     def _filtered(self, rows: Rows, task: Task, needed: Names) -> Rows:
         bits = task.shared(self.dataset, lambda: self._bits(task))
+        name, *others = self.keys.names
+
+        def test(values: pl.Series) -> np.ndarray | None:
+            return self._passing(bits, Rows.named(name, values), False)
+
+        if not others and (kept := rows.matching(name, test)):
+            return kept.only(needed)
         distinct, codes = rows.distinct(self.keys.names)
-        words = self.keys.encode(distinct)
-        if self.optional and codes is None and words.valid is None and self._useless(bits, words):
+        if (passed := self._passing(bits, distinct, self.optional and codes is None)) is None:
             return rows
+        return rows.only(needed).where(passed if codes is None else take(passed, codes))
+
+    def _passing(self, bits: np.ndarray, rows: Rows, optional: bool) -> np.ndarray | None:
+        words = self.keys.encode(rows)
+        if optional and words.valid is None and self._useless(bits, words):
+            return None
         passed = self.kind.test(bits, words.values)
         passed = passed if words.valid is None else passed & words.valid
         if self.ranges:
@@ -179,7 +191,7 @@ class ApplyFilter:
             values = words.values[found]
             before = self.ranges.low.searchsorted(values, "right") - 1
             passed[found] = (before >= 0) & (values <= np.append(self.ranges.high, 0)[before])
-        return rows.only(needed).where(passed if codes is None else take(passed, codes))
+        return passed
 
     def _useless(self, bits: np.ndarray, words: Words) -> bool:
         """It depends on the batch alone, so a task that runs again keeps the same rows."""

@@ -18,7 +18,7 @@ from dxjoin.io.parquet.pages.table import can_list
 from dxjoin.io.ranges import Fetcher
 from dxjoin.kernels import stopwatch
 from dxjoin.kernels.gather import counting, extent, take
-from dxjoin.kernels.rows import Encoded
+from dxjoin.kernels.rows import Encoded, EntryTest
 
 Announce = Callable[[np.ndarray | None], None]
 """Is told of the rows that are about to be read, so that other columns' can come with them."""
@@ -68,9 +68,26 @@ class ParquetColumn:
             return values, codes if numbers is None else numbers
         return values, take(codes, numbers)
 
+    def matching(self, test: EntryTest, fetcher: Fetcher, announce: Announce) -> np.ndarray | None:
+        with self._lock, stopwatch.phase("reading"):
+            if not self._paged or self._rows is not None or self._whole or not self._height:
+                return None
+            pool, _, parts = self._holding(None, fetcher, announce)
+            assert isinstance(pool, Pool)
+            with self._blamed(parts, fetcher):
+                return pool.matching(test)
+
     def _read(
         self, rows: np.ndarray | None, distinct: bool, fetcher: Fetcher, announce: Announce
     ) -> Encoded:
+        decoded, own, parts = self._holding(rows, fetcher, announce)
+        with self._blamed(parts, fetcher):
+            return decoded.rows(own, distinct)
+
+    def _holding(
+        self, rows: np.ndarray | None, fetcher: Fetcher, announce: Announce
+    ) -> tuple[Pool | LibraryRows, np.ndarray, list[PageSpan]]:
+        """Decoded pages that have these rows, the rows' numbers there, and where the pages were."""
         wanted = counting(self._height) if rows is None else rows
         own = self._decoded[1](wanted) if self._decoded else None
         if self._decoded is None or own is None or not self._decoded[0].has(own):
@@ -84,8 +101,7 @@ class ParquetColumn:
             assert loaded is not None and own is not None
             with self._blamed(parts, fetcher):
                 self._decoded = self._decode(parts, loaded, fetcher), renumbering, parts
-        with self._blamed(self._decoded[2], fetcher):
-            return self._decoded[0].rows(own, distinct)
+        return self._decoded[0], own, self._decoded[2]
 
     def _decode(
         self, parts: Sequence[PageSpan], rows: np.ndarray, fetcher: Fetcher

@@ -23,7 +23,7 @@ from dxjoin.io.ranges import Fetcher
 from dxjoin.io.source import Meter, Selection, unmetered
 from dxjoin.kernels.compute import where
 from dxjoin.kernels.gather import consecutive
-from dxjoin.kernels.rows import Encoded, Rows
+from dxjoin.kernels.rows import Encoded, EntryTest, Rows
 
 _CHEAP_BYTES = 2**20
 """So few take less time to download than a second round trip does."""
@@ -119,6 +119,9 @@ class _Batch:
     def encoded(self, name: str, numbers: np.ndarray | None) -> Encoded:
         return self._columns[name].encoded(numbers, self._fetcher, partial(self._fetch, name))
 
+    def matching(self, name: str, test: EntryTest) -> np.ndarray | None:
+        return self._columns[name].matching(test, self._fetcher, partial(self._fetch, name))
+
     @cached_property
     def _numbers(self) -> np.ndarray | None:
         if self._height == self._group_rows:
@@ -200,6 +203,9 @@ class _Late:
 
     def encoded(self, numbers: np.ndarray | None) -> Encoded:
         return self.batch.encoded(self.name, numbers)
+
+    def matching(self, test: EntryTest) -> np.ndarray | None:
+        return self.batch.matching(self.name, test)
 
 
 def _counted(piece: FileRows, value: pa.Scalar | range | None, field: pa.Field) -> pl.Series:

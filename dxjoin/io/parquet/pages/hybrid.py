@@ -1,13 +1,14 @@
-"""Parquet's mix of runs and bit-packing, which holds dictionary indices and null flags."""
+"""Parquet's mix of runs and bit-packing, which holds dictionary indices."""
 
 from typing import Any
 
 import numpy as np
 from numba import int64, uint32
 
+from dxjoin.io.parquet.pages.nulls import set_bits
 from dxjoin.io.parquet.pages.snappy import varint
 from dxjoin.kernels.compiled import inlined, kernel, reads
-from dxjoin.kernels.memory import buffer, count_ones, load8, load64, store8, store32, store64
+from dxjoin.kernels.memory import buffer, load8, load64, store8, store32, store64
 
 _LEAST_RUN = 24
 _MOST_GROUPS = 63
@@ -71,42 +72,21 @@ def _encode(codes: Any, bits: int, out: int) -> int:
 
 
 @inlined
-def all_ones(at: Any, end: Any, count: Any) -> Any:
-    """Whether the one-bit values between these addresses are `count` ones."""
-    while count > 0 and at < end:
-        header, at = varint(at)
-        size = header >> 1 if header & 1 else 1
-        if not 2 <= header < 2**32 or size > end - at:
-            return False
-        for byte in range(size):
-            wanted = (1 << max(min(count, 8), 0)) - 1 if header & 1 else 255
-            if load8(at + byte) & wanted != (wanted if header & 1 else 1):
-                return False
-            count -= 8 if header & 1 else header >> 1
-        at += size
-    return count <= 0
+def _run(at: Any, end: Any, bits: Any) -> Any:
+    """Where a run's codes are, how many it has (0 if it is damaged), and the bits between them.
 
-
-@inlined
-def flags(at: Any, end: Any, count: Any, out: Any) -> Any:
-    """Store `count` one-bit values as bytes. It gives the ones, or -1 if the page is damaged."""
-    ones, full = 0, out + count
-    while out < full:
-        header, at = varint(at)
-        packed = header & 1
-        count = min((header >> 1) * 8 if packed else header >> 1, full - out)
-        if not 2 <= header < 2**32 or (count + 7 >> 3 if packed else 1) > end - at:
-            return -1
-        if not packed and load8(at) > 1:
-            return -1
-        for i in range(0, count, 8):
-            byte = load8(at + (i >> 3)) if packed else -(load8(at) & 1)
-            byte &= (1 << min(count - i, 8)) - 1
-            ones += count_ones(byte)
-            # The product has the low seven bits a byte apart.
-            store64(out + i, (byte & 127) * 0x0002040810204081 & 0x01010101010101 | byte >> 7 << 56)
-        at, out = at + (header >> 1 if packed else 1), out + count
-    return ones
+    Those are 0 in a run of one code, which every row reads. Last comes the next run's address.
+    """
+    header, at = varint(at)
+    packed = header & 1
+    count = header >> 1 << 3 * packed
+    size = (header >> 1) * bits if packed else bits + 7 >> 3
+    wide = (load64(at) & (1 << 8 * (bits + 7 >> 3)) - 1) >> bits
+    if (bits > 32) | (header >= 2**32) | (header < 2) | (at > end) | (wide & packed - 1 != 0):
+        count = 0
+    elif size > end - at:  # Some writers leave out the padding of the last group.
+        count, size = (end - at) * 8 // bits * packed, end + 1 - at
+    return at, count, bits & -packed, at + size
 
 
 @inlined
@@ -128,17 +108,10 @@ def pick(
     bits, begin, first = load8(at), i, rows[0]
     mask, at = (1 << bits) - 1, at + 1
     while first < rows[1]:
-        header, at = varint(at)
-        count = (header >> 1) * 8 if header & 1 else header >> 1
-        size = (header >> 1) * bits if header & 1 else bits + 7 >> 3
-        if bits > 32 or not 2 <= header < 2**32 or at > end:
+        at, count, step, following = _run(at, end, bits)
+        if not count:
             return -1
-        if not header & 1 and load64(at) & (1 << 8 * size) - 1 > mask:
-            return -1
-        # Some writers leave out the padding of the last group.
-        count = count if size <= end - at else (end - at) * 8 // bits * (header & 1)
-        # A run is a single value that every row reads.
-        step, after = bits * (header & 1), first + count
+        after = first + count
         every = min(stop - i, count)
         if all_rows and bits <= 28 and i + every + 8 <= stop:
             # Whole groups of eight, two codes to a load. The next run overwrites the surplus.
@@ -152,8 +125,39 @@ def pick(
             bit = (numbers[np.uint64(i)] - first) * step
             out[np.uint64(i)] = base + (load64(at + (bit >> 3)) >> (bit & 7) & mask)
             i += 1
-        at, first = min(at + size, end + 1), after
+        at, first = following, after
     greatest = np.uint32(0)
     for row in range(begin, stop):
         greatest = max(greatest, np.uint32(out[np.uint64(row)] - base))
     return np.int64(greatest)
+
+
+@inlined
+def choose(at: Any, end: Any, first: Any, stop: Any, flags: Any, entries: Any, words: Any) -> Any:
+    """A page's values are numbered from `first` to `stop`. Set the bits of those whose code has a
+    flag, or say that the page is damaged.
+    """
+    bits = load8(at)
+    mask, at = (1 << bits) - 1, at + 1
+    while first < stop:
+        at, count, step, following = _run(at, end, bits)
+        count = min(count, stop - first)
+        if not count:
+            return False
+        for i in range(0, count & ~7 if step else 0, 8):
+            byte, group = 0, at + (i >> 3) * step
+            for j in range(8):
+                code = load64(group + (j * step >> 3)) >> (j * step & 7) & mask
+                if code >= entries:
+                    return False
+                byte |= load8(flags + code) << j
+            set_bits(words, first + i, byte)
+        # A run of one code is looked up once for many values.
+        stride = 1 if step else 56
+        for i in range(count & ~7 if step else 0, count, stride):
+            code = load64(at + (i * step >> 3)) >> (i * step & 7) & mask
+            if code >= entries:
+                return False
+            set_bits(words, first + i, -load8(flags + code) & (1 << min(count - i, stride)) - 1)
+        at, first = following, first + count
+    return True

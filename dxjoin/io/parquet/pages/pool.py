@@ -1,6 +1,7 @@
 """The values of a column's dictionary and plain pages as one pool, and rows as codes into that."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numba import boolean, int64, uint32
 
 from dxjoin.io.parquet.decoder import Decoder
 from dxjoin.io.parquet.locating import PageSpan
-from dxjoin.io.parquet.pages import hybrid, inflating
+from dxjoin.io.parquet.pages import hybrid, inflating, nulls
 from dxjoin.io.parquet.pages.table import (
     BASE,
     BODY,
@@ -35,11 +36,11 @@ from dxjoin.io.parquet.walker import Damaged
 from dxjoin.io.ranges import Fetcher
 from dxjoin.kernels.buffers import VIEW_BYTES, array_of, from_big_endian, widened
 from dxjoin.kernels.compiled import inlined, kernel, reads, writes
-from dxjoin.kernels.gather import consecutive, counting, take
+from dxjoin.kernels.gather import counting, take
 from dxjoin.kernels.memory import (
     buffer,
-    count_ones,
     empty,
+    load8,
     load32,
     load64,
     move,
@@ -47,9 +48,10 @@ from dxjoin.kernels.memory import (
     store32,
     store64,
 )
-from dxjoin.kernels.rows import Encoded
+from dxjoin.kernels.rows import Encoded, EntryTest
 
 _VIEW = np.dtype(f"V{VIEW_BYTES}")
+_BAD_INDICES = "a page's indices into its dictionary are damaged"
 
 
 class Pool:
@@ -70,13 +72,12 @@ class Pool:
         # The table has only addresses into it.
         self._data = data = inflating.inflate(pages, parts[0].group.chunks[0].codec, size)
         _lay_out(table, chosen, data.ctypes.data, max(width, VIEW_BYTES))
-        slots, valid = data if width else empty(most + 1, _VIEW), buffer(height)
-        addresses = data.ctypes.data, slots.ctypes.data, valid.ctypes.data
-        count, nulls = _fill(table, width, *addresses)
+        slots, marked = data if width else empty(most + 1, _VIEW), nulls.Nulls(height)
+        count, any_null = _fill(table, width, data.ctypes.data, slots.ctypes.data, marked.address)
         if count < 0:
             raise Damaged("a page does not have the values that its header says")
-        self._valid = valid[:height].view(np.bool_) if nulls else None
-        count += nulls  # A null's code is that of the zero after the values.
+        self._nulls, self._height = marked if any_null else None, height
+        count += any_null  # A null's code is that of the zero after the values.
         self._slots = data[: count * width].view(f"V{width}") if width else slots[:count]
         self._text = data[: 0 if width else text_bytes]
         self._ascii = bool(width or self._text.max(initial=0) < 128)
@@ -84,41 +85,48 @@ class Pool:
     def has(self, rows: np.ndarray) -> bool:
         return bool(_choose(self._table, rows, np.zeros(len(self._table) // FIELDS, np.bool_)))
 
+    @cached_property
+    def _indexed(self) -> bool:
+        return bool((self._table[KIND::FIELDS] == INDEXED).any())
+
+    @cached_property
+    def _entries(self) -> pl.Series:
+        count = len(self._slots)
+        return self._series(self._slots, counting(count) < count - 1 if self._nulls else None)
+
     def rows(self, rows: np.ndarray, distinct: bool) -> Encoded:
-        slots, valid, first, stop = self._slots, self._valid, int(rows[0]), int(rows[-1]) + 1
-        run = distinct and stop - first == len(rows)
-        if valid is not None:
-            codes = self._codes_with_nulls(rows, distinct, valid)
-        elif run and not (self._table[KIND::FIELDS] == INDEXED).any():
-            start = int(self._codes(rows[:1], True)[0])
-            if self._codes(rows[-1:], True)[0] == start + len(rows) - 1:
-                return self._series(slots[start : start + len(rows)], None), None
-            codes = self._codes(rows, distinct)
+        slots, null = self._slots, len(self._slots) - 1
+        run = distinct and int(rows[-1]) + 1 - int(rows[0]) == len(rows)
+        if self._nulls:
+            values, valid = self._nulls.values_of(rows, run)
+            codes = nulls.spread(self._codes(values, distinct), valid, null)
         else:
+            if run and not self._indexed:
+                start, last = self._codes(rows[[0, -1]], len(rows) > 1).tolist()
+                if last == start + len(rows) - 1:
+                    return self._series(slots[start : last + 1], None), None
             codes = self._codes(rows, distinct)
-        null = len(slots) - 1
         most = 2 * len(rows) > len(slots) and run and not self._decoder.width
         if 2 * len(slots) <= len(codes) or most:
-            return self._series(slots, None if valid is None else counting(null + 1) < null), codes
-        return self._series(take(slots, codes), None if valid is None else codes < null), None
+            return self._entries, codes
+        return self._series(take(slots, codes), valid if self._nulls else None), None
+
+    def matching(self, test: EntryTest) -> np.ndarray | None:
+        """The rows whose values pass, with no code kept for the others. It must have every page."""
+        if not (self._indexed or self._nulls) or (flags := test(self._entries)) is None:
+            return None
+        if self._nulls and flags[-1]:
+            return None
+        chosen = nulls.no_bits(self._height)
+        if not _matching(self._table, flags, chosen.ctypes.data):
+            raise Damaged(_BAD_INDICES)
+        return (self._nulls or nulls.Nulls(self._height)).rows_of(chosen)
 
     def _codes(self, values: np.ndarray, distinct: bool) -> np.ndarray:
-        codes = empty(len(values) + 1, np.uint32)  # `_spread` looks at one more.
+        codes = empty(len(values) + 1, np.uint32)  # `spread` looks at one more.
         if not _locate(self._table, values, distinct, codes):
-            raise Damaged("a page's indices into its dictionary are damaged")
+            raise Damaged(_BAD_INDICES)
         return codes[:-1]
-
-    def _codes_with_nulls(self, rows: np.ndarray, distinct: bool, valid: np.ndarray) -> np.ndarray:
-        first, stop = int(rows[0]), int(rows[-1]) + 1
-        if distinct and stop - first == len(rows):
-            before, valid = int(np.count_nonzero(valid[:first])), valid[first:stop]
-            values = consecutive(before, before + int(np.count_nonzero(valid)))
-        else:
-            values = empty(len(rows), np.uint32)
-            values, valid = values[: _without_nulls(valid, rows, values)], take(valid, rows)
-        present, codes = self._codes(values, distinct), empty(len(rows), np.uint32)
-        _spread(valid, present.ctypes.data, len(self._slots) - 1, codes)
-        return codes
 
     def _series(self, slots: np.ndarray, valid: np.ndarray | None) -> pl.Series:
         decoder, text = self._decoder, []
@@ -200,12 +208,12 @@ def _views(at: Any, end: Any, count: Any, data: Any, to: Any) -> Any:
 
 
 @kernel(writes(int64), int64, int64, int64, int64)
-def _fill(table: Any, width: int, data: int, pool: int, valid: int) -> Any:
+def _fill(table: Any, width: int, data: int, pool: int, marks: int) -> Any:
     """Put the inflated pages' values in the pool, as they are or as text views, and then a zero.
 
-    It gives their count, or -1, and whether it found nulls. If so, `valid` has a flag for each row.
+    It gives their count, or -1, and whether it found nulls, whose bits it sets in `marks`.
     """
-    count, row, flagged, slot = 0, 0, 0, width or VIEW_BYTES
+    count, row, any_null, slot = 0, 0, False, width or VIEW_BYTES
     for page in range(0, len(table), FIELDS):
         at, rows, flags = table[page + PLACE], table[page + ROWS], table[page + FLAGS]
         end, row = at + table[page + SIZE], row + rows
@@ -216,16 +224,15 @@ def _fill(table: Any, width: int, data: int, pool: int, valid: int) -> Any:
                 at = flags + size
                 if at > end:
                     return -1, False
-            if not hybrid.all_ones(flags, flags + size, rows):
-                for earlier in range(flagged, row - rows):
-                    store8(valid + earlier, 1)
-                table[page + VALUES] = hybrid.flags(flags, flags + size, rows, valid + row - rows)
-                flagged = row
+            missing = nulls.mark(flags, flags + size, row - rows, row, marks)
+            if missing < 0:
+                return -1, False
+            table[page + VALUES], any_null = rows - missing, any_null | (missing > 0)
             for flag in range(table[page + PLACE], at if not width else 0):
                 store8(flag, 0)  # So that a page of ASCII text has no high byte.
         values, to = table[page + VALUES], pool + count * slot
         table[page + BODY], table[page + BASE] = at, count
-        if values < 0 or (at and table[page + NULLS] > 0 and values == rows):
+        if at and table[page + NULLS] > 0 and values == rows:
             return -1, False
         if at and table[page + KIND] != INDEXED:
             after = at + values * width if width else _views(at, end, values, data, to)
@@ -235,11 +242,9 @@ def _fill(table: Any, width: int, data: int, pool: int, valid: int) -> Any:
             if width and to != at:
                 move(to, at, values * width)
             count += values
-    for later in range(flagged, row if flagged else 0):
-        store8(valid + later, 1)
     for byte in range(slot):
         store8(pool + count * slot + byte, 0)
-    return count, flagged > 0
+    return count, any_null
 
 
 @kernel(reads(int64), reads(uint32), boolean, writes(uint32))
@@ -265,24 +270,25 @@ def _locate(table: Any, numbers: Any, distinct: bool, codes: Any) -> bool:
     return start == len(numbers)
 
 
-@kernel(reads(boolean), reads(uint32), writes(uint32))
-def _without_nulls(valid: Any, numbers: Any, out: Any) -> int:
-    """For those of these rows that are not null: how many such rows come before each."""
-    count, row, before, flags = 0, 0, 0, np.int64(valid.ctypes.data)
-    for i in range(len(numbers)):
-        number = np.int64(numbers[i])
-        while row + 8 <= number:
-            before, row = before + count_ones(load64(flags + row)), row + 8
-        within = load64(flags + row) & (1 << 8 * (number - row)) - 1
-        out[np.uint64(count)] = before + count_ones(within)
-        count += valid[np.uint64(number)]
-    return count
-
-
-@kernel(reads(boolean), int64, int64, writes(uint32))
-def _spread(valid: Any, codes: Any, null: int, out: Any) -> None:
-    """Give the rows that are not null the codes at this address, in turn."""
-    for i in range(len(out)):
-        present = np.int64(valid[i])
-        out[i] = null ^ (load32(codes) ^ null) & -present
-        codes += 4 * present
+@kernel(reads(int64), reads(boolean), int64)
+def _matching(table: Any, flags: Any, chosen: int) -> bool:
+    """Set the bits of the values whose slots are flagged, or say that a page is damaged."""
+    first, owner = 0, 0
+    for page in range(0, len(table), FIELDS):
+        if table[page + KIND] == DICTIONARY:
+            owner = page
+            continue
+        stop, indexed = first + table[page + VALUES], table[page + KIND] == INDEXED
+        own = np.int64(flags.ctypes.data) + table[(owner if indexed else page) + BASE]
+        if not indexed:
+            for value in range(first, stop, 8):
+                byte = 0
+                for j in range(min(8, stop - value)):
+                    byte |= load8(own + value - first + j) << j
+                nulls.set_bits(chosen, value, byte)
+        elif stop > first:
+            at, end = table[page + BODY], table[page + PLACE] + table[page + SIZE]
+            if not hybrid.choose(at, end, first, stop, own, table[owner + VALUES], chosen):
+                return False
+        first = stop
+    return True
