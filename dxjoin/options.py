@@ -46,6 +46,12 @@ class Options:
         values = {name.replace("-", "_"): value for name, value in configured.items()} | given
         return cls(**{name: check(name, value) for name, value in values.items()})
 
+    @property
+    def is_thrifty(self) -> bool:
+        """Whether the planner may take only as much trouble as the query repays."""
+        usual = self.sample_fraction == Options.sample_fraction
+        return usual and self.order == "auto" and self.estimates != "exact"
+
     def enabled(self, feature: str) -> bool:
         """Whether `reduce`, `replan` or `early_aggregate` is on.
 

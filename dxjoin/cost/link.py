@@ -142,11 +142,19 @@ class Link:
             for end, share in zip(ends, shares, strict=True)
             if (domain := end.profile.domain(end.columns)) is not None
         ]
-        keys = max(*seen, min(owned, default=1), 1)
+        keys = max(*seen, min(*owned, self._overlap) if owned else 1, 1)
         if len(owned) == 2 and not (self.source.sample or self.target.sample):
             # Two results about one table's keys are seldom independent draws from them.
             keys = math.sqrt(keys * max(*seen, 1))
         return self.source.profile.rows * shares[0] * shares[1] / keys
+
+    @property
+    def _overlap(self) -> float:
+        """The integers in both ranges. A calendar has far more days than the sales that use it."""
+        bounds = [end.profile.facts[end.columns[0]].bounds for end in (self.source, self.target)]
+        if len(self.source.columns) > 1 or bounds[0] is None or bounds[1] is None:
+            return math.inf
+        return min(bounds[0][1], bounds[1][1]) - max(bounds[0][0], bounds[1][0]) + 1
 
     @cached_property
     def _aligned(self) -> _Alignment | None:

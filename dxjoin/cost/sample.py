@@ -52,12 +52,12 @@ def draw(
     """Keep about `quota` rows: by the hash of `key`, or with none, at random."""
     share, random = min(quota / max(rows.height, 1), 1.0), np.random.default_rng(seed)
     if key is None:
-        numbers = _some(rows.height, share, random)
+        numbers = at_random(rows.height, share, random)
         tickets, by_row = random.random(len(numbers)) * share, np.ones(len(numbers), np.bool_)
     else:
         words = KeyColumns.grouping((key,)).encode(rows).values
         steps = hash_buckets(words, _STEPS, _SALT)
-        seen = WordIndex(take(words, _some(rows.height, min(share, _MOST_SCOUTED), random)))
+        seen = WordIndex(take(words, at_random(rows.height, min(share, _MOST_SCOUTED), random)))
         heavy = seen.words[np.flatnonzero(np.bincount(seen.groups) >= _HEAVY_ROWS)]
         by_row = np.zeros(len(words), np.bool_)
         if len(heavy):
@@ -69,7 +69,7 @@ def draw(
     return Draw(compact(frame), tickets, by_row, share, rows.height)
 
 
-def _some(count: int, share: float, random: np.random.Generator) -> np.ndarray:
+def at_random(count: int, share: float, random: np.random.Generator) -> np.ndarray:
     """Row numbers, each with this chance. The gaps between them are drawn, not every row's lot."""
     gaps = random.geometric(share, int(count * share + 6 * (count * share) ** 0.5) + 16)
     numbers = gaps.cumsum() - 1

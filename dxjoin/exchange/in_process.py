@@ -53,7 +53,7 @@ class InProcess:
         yield self._open(stage)
 
     def outcomes(self, opened: OpenStage, wave: Wave) -> list[Any]:
-        return self._get(wave.name, wave.tasks(opened), wave.graph)
+        return self._get(wave.name, wave.tasks(opened), wave.graph, wave.brief)
 
     def keep(self, opened: OpenStage, wave: Wave, buckets: int, enclosed: int = 0) -> Receipt:
         pieces = enumerate(self.outcomes(opened, wave), wave.first)
@@ -86,7 +86,7 @@ class InProcess:
     def _open(self, stage: Stage) -> OpenStage:
         return stage.open(*self.receipts(stage))
 
-    def _get(self, name: str, tasks: Graph, below: Any) -> list[Any]:
+    def _get(self, name: str, tasks: Graph, below: Any, brief: bool = False) -> list[Any]:
         callbacks, finished = [], set[Any]()
         if report := listener.get():
 
@@ -98,6 +98,6 @@ class InProcess:
             report(name, 0, len(tasks))
             callbacks.append((None, None, None, after, None))
         graph, keys = {**below, **tasks}, list(tasks)
-        if len(graph) == 1 and threading.current_thread() is self._thread:
+        if brief or (len(graph) == 1 and threading.current_thread() is self._thread):
             return list(dask.local.get_sync(graph, keys, callbacks=callbacks or None))
         return list(dask.threaded.get(graph, keys, pool=self._pool, callbacks=callbacks or None))

@@ -70,6 +70,8 @@ class Wave:
     """For each part, the key in `graph` of what it is to be `given`."""
     bare: bool = False
     """Whether tasks give their ending's value alone, without their counts."""
+    brief: bool = False
+    """Whether, in one process, it had better run in the thread that asks than wait for another."""
 
     def tasks(self, opened: Any) -> Graph:
         """`opened` is an `OpenStage`, or stands for the task that gives it."""

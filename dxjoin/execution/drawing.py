@@ -1,6 +1,6 @@
 """One table's sample: what is asked for, what a task draws, and the profile that results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +28,18 @@ class Request:
     @property
     def seen(self) -> int:
         return sum(split.rows for split in self.splits)
+
+    @property
+    def signature(self) -> Hashable:
+        """Requests of one source that have the same would draw the same rows."""
+        stored = self.selection.columns
+        names = tuple(stored[name] for name in self.names)
+        return self.selection.test, names, stored.get(self.key or ""), self.in_runs
+
+    def adopted(self, draws: list[Draw], like: "Request") -> list[Draw]:
+        """The draws of a request with the same signature, under this one's names."""
+        names = {old: new for old, new in zip(like.names, self.names, strict=True) if old != new}
+        return [replace(own, frame=own.frame.rename(names)) for own in draws] if names else draws
 
 
 def draw_split(

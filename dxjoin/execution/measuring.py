@@ -18,7 +18,7 @@ from dxjoin.execution.stages.scan_stages import Inputs
 from dxjoin.execution.stages.stage_runner import StageRunner
 from dxjoin.execution.stages.stream import Stream
 from dxjoin.expr.tree import Column
-from dxjoin.io.source import Selection, Split
+from dxjoin.io.source import Selection, Split, is_remote
 from dxjoin.operators.endings import Thin
 from dxjoin.operators.scan import narrowed
 from dxjoin.plan.logical import Scan
@@ -26,6 +26,8 @@ from dxjoin.plan.logical import Scan
 _LEAST_ROWS = 16_384
 _LARGEST_TABLE_SAMPLED_IN_PROPORTION = 5_000_000
 _LEAST_READ_BYTES = 12 * 2**20
+_PLANNED_ROWS, _FEWEST_ROWS, _ROWS_PER_SAMPLED = 2**16, 2**12, 2000
+"""Left to itself, a query of many tables shares out that many rows, unless it reads far more."""
 _LEAST_IN_RUNS = 40_000
 """Neighbouring rows tell less than rows from all over."""
 _LEAST_TASK_ROWS = 2**19
@@ -39,6 +41,8 @@ _DOWNLOADED_SHARE = 0.05
 class Measurer:
     def __init__(self, stages: StageRunner, inputs: Inputs) -> None:
         self._stages, self._inputs, self._sampling = stages, inputs, stages.outline.sampled
+        self._most = math.inf
+        """Rows in one sample. The planner's time grows with them."""
 
     def __call__(
         self, scans: list[Scan], wanted: set[Column], keys: list[tuple[Column, ...]]
@@ -53,6 +57,9 @@ class Measurer:
                 profiles[scan] = self._unsampled(scan, wanted)
         total = sum(p.work * p.width(s.columns) for s, p in profiles.items())
         allowance = max(_READ_SHARE * total, _LEAST_READ_BYTES)
+        if scans and self._stages.options.is_thrifty:
+            shared = max(_PLANNED_ROWS, sum(p.work for p in profiles.values()) / _ROWS_PER_SAMPLED)
+            self._most = max(shared / len(scans), _FEWEST_ROWS)
         # Nothing here depends on the order in which the tables were written.
         work = {column: profiles[scan].work for scan in scans for column in scan.columns}
         keys = sorted(keys, key=lambda equal: _rank(equal, work))
@@ -69,18 +76,24 @@ class Measurer:
                     and cost <= 4 * _LEAST_READ_BYTES
                 )
                 whole = cost <= allowance or few
-                if selection.memo is None and _is_remote(scan):  # It will be downloaded again.
+                if selection.memo is None and is_remote(scan.source):  # It will be downloaded again.
                     whole &= cost <= _DOWNLOADED_SHARE * total
                 allowance -= cost * whole
                 key = next((c.id for equal in keys for c in equal if c.id in names), None)
                 requests[scan] = self._request(scan, selection, names, key, whole)
-        for scan, draws in self._drawn(requests).items():
-            profiles[scan] = with_sample(profiles[scan], requests[scan], draws)
+        # A table that is scanned twice in the same way is sampled once.
+        likes = {scan: (id(scan.source), own.signature) for scan, own in requests.items()}
+        firsts = {like: scan for scan, like in reversed(likes.items())}
+        drawn = self._drawn({s: own for s, own in requests.items() if firsts[likes[s]] is s})
+        for scan, request in requests.items():
+            first = firsts[likes[scan]]
+            draws = request.adopted(drawn[first], requests[first])
+            profiles[scan] = with_sample(profiles[scan], request, draws)
         return profiles
 
     def _list_together(self, scans: Sequence[Scan]) -> None:
         """Each table's files are listed again as a run starts, which takes a store a while."""
-        remote = {id(scan.source): scan for scan in scans if _is_remote(scan)}
+        remote = {id(scan.source): scan for scan in scans if is_remote(scan.source)}
         if len(remote) > 1:
             with ThreadPoolExecutor(len(remote)) as pool:
                 context = copy_context()
@@ -124,7 +137,7 @@ class Measurer:
         if options.estimates == "exact":
             return max(rows, 1)
         sampled = min(rows, _LARGEST_TABLE_SAMPLED_IN_PROPORTION) * options.sample_fraction
-        return max(sampled, _LEAST_ROWS)
+        return min(max(sampled, _LEAST_ROWS), self._most)
 
     def _unsampled(self, scan: Scan, wanted: set[Column]) -> Profile:
         source = self._inputs.source(scan)
@@ -142,14 +155,13 @@ class Measurer:
         quota = self._quota(source.rows())
         population = source.rows(selection)
         # A run's block is decoded anyway, so a filter may as well be tried on more of it.
-        read = math.ceil(
-            quota * _SPARE_FOR_FILTERS if scan.predicate else max(quota, _LEAST_IN_RUNS)
-        )
+        in_runs = min(max(quota, _LEAST_IN_RUNS), 2 * self._most)
+        read = math.ceil(quota * _SPARE_FOR_FILTERS if scan.predicate else in_runs)
         if whole or read >= population:
             splits = self._all_splits(scan, selection, population)
             return Request(selection.to_be_reread(), splits, population, names, key, quota, False)
         splits = source.sample(selection, read, stages.options.seed)
-        return Request(selection, splits, population, names, None, max(quota, _LEAST_IN_RUNS), True)
+        return Request(selection, splits, population, names, None, in_runs, True)
 
     def _all_splits(self, scan: Scan, selection: Selection, rows: int) -> Sequence[Split]:
         """Where the scan can use what is decoded here, they are the ones that it will have."""
@@ -171,7 +183,7 @@ class Measurer:
         if calls:
             name = "sample_" + "_".join(scan.name for scan in list(requests)[:3])
             size = sum(split.bytes for request in requests.values() for split in request.splits)
-            remote = any(map(_is_remote, requests))
+            remote = any(is_remote(scan.source) for scan in requests)
             # Reading a little here takes less time than a round trip to the workers.
             runner = InProcess() if size < _LEAST_READ_BYTES and not remote else self._stages.runner
             results = runner.run(Job(name, calls, self._stages.options.seed))
@@ -179,10 +191,6 @@ class Measurer:
                 drawn[scan] += draws
                 self._stages.tally.add(QUERY, "bytes_read", size)
         return drawn
-
-
-def _is_remote(scan: Scan) -> bool:
-    return any("://" in path for path in scan.source.paths[:1])
 
 
 def _rank(equal: Sequence[Column], work: Mapping[Column, float]) -> tuple[float, list[str]]:

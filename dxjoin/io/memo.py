@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from dxjoin.io.held import Held
 
 T = TypeVar("T")
@@ -17,6 +19,7 @@ class Memo:
         self.fetched = Held(limit / 4)
         """What samples have downloaded."""
         self._columns: dict[Hashable, Any] = {}
+        self._passed: dict[Hashable, np.ndarray] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -32,3 +35,13 @@ class Memo:
                 self._room -= size
                 self._columns[key] = column
             return column
+
+    def passed(self, test: Hashable) -> np.ndarray | None:
+        """The rows that passed this test in an earlier read."""
+        return self._passed.get(test)
+
+    def note_passed(self, test: Hashable, rows: np.ndarray) -> None:
+        with self._lock:
+            if rows.nbytes <= self._room:
+                self._room -= rows.nbytes
+                self._passed[test] = rows.copy()  # They may be part of a far larger buffer.

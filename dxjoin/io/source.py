@@ -5,13 +5,14 @@ A partition is a Polars frame whose columns have the dtypes that `types.storage`
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol, cast
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from dxjoin.expr.tree import Expr
+from dxjoin.expr.tree import Expr, columns_of, substitute
 from dxjoin.io.memo import Memo
 from dxjoin.kernels.rows import Rows
 
@@ -46,6 +47,13 @@ class Selection:
     memo: Memo | None = None
     again: frozenset[str] = frozenset()
     """The names that will be read once more, which a reader may keep in the memo until then."""
+
+    @cached_property
+    def test(self) -> Expr | None:
+        """The predicate by the source's names, which is equal for two scans that test alike."""
+        own = columns_of(self.predicate)
+        named = {column: replace(column, id=self.columns[column.id]) for column in own}
+        return self.predicate and substitute(self.predicate, named)
 
     def to_be_reread(self) -> "Selection":
         return replace(self, again=self.again.union(self.columns.values()))
@@ -118,6 +126,10 @@ class Source(Protocol):
         """Splits that hold about `rows` rows in all: runs of rows at random places, spread over
         the blocks that the selection does not rule out.
         """
+
+
+def is_remote(source: Source) -> bool:
+    return any("://" in path for path in source.paths[:1])
 
 
 @dataclass(frozen=True)

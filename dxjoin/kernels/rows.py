@@ -49,6 +49,12 @@ class Rows:
     def nulls(cls, dtypes: Mapping[str, pl.DataType], height: int) -> "Rows":
         return cls.of(pl.DataFrame(schema=dtypes).clear(1)).take(np.zeros(height, np.uint32))
 
+    @property
+    def numbers(self) -> np.ndarray:
+        """Which of its first columns' rows these are."""
+        numbers = self._groups[0][1]
+        return counting(self.height) if numbers is None else numbers
+
     def encoded(self, name: str) -> Encoded:
         """The column without gathering it. Work on its values may then serve many rows."""
         columns, numbers = next(group for group in self._groups if name in group[0])

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from dxjoin import types
-from dxjoin.cost.sample import scale_up
+from dxjoin.cost.sample import at_random, scale_up
 from dxjoin.exchange.chunks import Chunk, Portion, frames_of
 from dxjoin.exchange.stage import Names
 from dxjoin.exchange.task import Batches, Task
@@ -66,19 +66,23 @@ class Partial:
             yield self._merged(states)
 
     def _reduces(self, rows: Rows) -> bool:
-        """Whether the batch has few enough groups, as its first rows suggest.
+        """Whether the batch has few enough groups, as some of its rows suggest.
 
-        Few keys repeat early in a batch even if all do by its end, so the count is projected.
+        Its first rows show keys that come in runs, and rows from all over show those that do not.
         """
-        if not self.aggregation.keys:
+        if not self.aggregation.keys or self._repeats(rows.slice(0, _CHECKED_ROWS), rows.height):
             return True
-        head = rows.slice(0, _CHECKED_ROWS)
-        words = KeyColumns.grouping(self.aggregation.keys).encode(head).values
-        index = WordIndex(words)
-        if index.distinct <= self.threshold * head.height:
+        if rows.height <= _CHECKED_ROWS:
+            return False
+        some = at_random(rows.height, _CHECKED_ROWS / rows.height, np.random.default_rng(0))
+        return self._repeats(rows.take(some), rows.height)
+
+    def _repeats(self, some: Rows, height: int) -> bool:
+        """Few keys repeat in a sample even if all do in the batch, so the count is projected."""
+        index = WordIndex(KeyColumns.grouping(self.aggregation.keys).encode(some).values)
+        if index.distinct <= self.threshold * some.height:
             return True
-        groups = scale_up(np.bincount(index.groups), head.height / rows.height)
-        return groups <= self.threshold * rows.height
+        return scale_up(np.bincount(index.groups), some.height / height) <= self.threshold * height
 
     def _hot_and_cold(self, rows: Rows) -> tuple[Rows, Rows]:
         """Hot keys are aggregated regardless, or all their rows would go to one task."""

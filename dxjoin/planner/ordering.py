@@ -5,12 +5,13 @@ from typing import Any
 
 from dxjoin.scheduler import Costs, Graph, Tree, dp, greedy, naive, resolve
 
-_LEAST_PAIRS = 300
-_ROWS_PER_PAIR = 20_000
-"""Costing a pair of sets takes about a twentieth of the time that joining this many rows does."""
+_LEAST_PAIRS = 40
+_ROWS_PER_PAIR = 10_000
+"""Costing a pair of sets takes about as long as joining this many rows does."""
 
 
 def order_joins(graph: Graph, costs: Costs, order: Any, input_rows: float) -> Tree:
+    """`input_rows` are those that the joins are given, after all filters."""
     match order:
         case "auto":
             return dp(graph, costs, budget=max(_LEAST_PAIRS, int(input_rows / _ROWS_PER_PAIR)))

@@ -55,12 +55,11 @@ class RegionPlanner:
         self._predicates = Predicates(problem, self._inputs, self._classes, self._owners)
         self._work = sum(profile.work for profile in self._inputs)
         exact = options.estimates == "exact"
-        thrifty = options.order == "auto" and not exact
         self._estimator = Estimator(
             self._inputs,
             problem.classes,
             self._predicates.shares(),
-            budget=max(_LEAST_SAMPLE_VISITS, self._work / 8) if thrifty else float("inf"),
+            budget=max(_LEAST_SAMPLE_VISITS, self._work / 8) if options.is_thrifty else math.inf,
             study=options.estimates == "study",
             known=self._given,
             count=(lambda tables: count(problem, tables)) if exact else None,
@@ -111,7 +110,8 @@ class RegionPlanner:
     def _ordered(self, graph: Graph) -> Tree:
         if len(graph.names) == 2:
             return 0, 1
-        return order_joins(graph, self, self._options.order, self._work)
+        rows = sum(self.rows(1 << table) for table in range(len(graph.names)))
+        return order_joins(graph, self, self._options.order, rows + self.rows(self._everything))
 
     def _cheaper_with_or_without_filters(self, graph: Graph, tree: Tree) -> Tree:
         """Each filter seemed to pay, but an order that starts from few rows may need none."""

@@ -67,14 +67,23 @@ def _with_table(
     @cache
     def defined() -> Relation:
         relation = named(_query(tables, definition.this, outer), definition.args["alias"])
-        uses = sum(table.name.lower() == name for table in user.find_all(exp.Table))
-        # Scans and joins are better repeated, as each use then pushes its own filters into them.
-        costly = any(isinstance(node, Aggregate | Limit) for node in walk(relation.plan))
-        if uses > 1 and costly and not free_columns(relation.plan):
+        uses = [table for table in user.find_all(exp.Table) if table.name.lower() == name]
+        # Scans and joins are better repeated, where each use can send its own keys into them.
+        kinds = Aggregate | Limit | Join if all(map(_is_only_grouped, uses)) else Aggregate | Limit
+        costly = any(isinstance(node, kinds) for node in walk(relation.plan))
+        if len(uses) > 1 and costly and not free_columns(relation.plan):
             return Relation(shared(relation.plan), relation.fields)
         return relation
 
     return lambda wanted: defined() if wanted.lower() == name else tables(wanted)
+
+
+def _is_only_grouped(table: Syntax) -> bool:
+    """Whether the table is all that an aggregating query reads, outside any WHERE."""
+    query = table.parent_select
+    if query is None or query.args.get("joins") or table.find_ancestor(exp.Where):
+        return False
+    return bool(query.args.get("group")) or any(x.find(exp.AggFunc) for x in query.expressions)
 
 
 def _operands(node: Syntax) -> list[Syntax]:

@@ -12,7 +12,7 @@ from dxjoin.execution.stages.stage_runner import StageRunner, new_id
 from dxjoin.execution.stages.stream import FromParts, FromSource, Stream
 from dxjoin.expr.tree import ids_of
 from dxjoin.io.memo import Memo
-from dxjoin.io.source import Selection, Source
+from dxjoin.io.source import Selection, Source, is_remote
 from dxjoin.operators.endings import Keep
 from dxjoin.operators.scan import Converted
 from dxjoin.plan.logical import Scan
@@ -38,7 +38,7 @@ class Inputs:
             sources = [self.source(scan) for scan in self._unread if scan.source.kind != "dask"]
             self._stages.largest = max(sources, key=lambda source: source.rows(), default=None)
             # An object store is nearer to the workers.
-            self._stages.near &= not any("://" in p for own in sources for p in own.paths[:1])
+            self._stages.near &= not any(map(is_remote, sources))
 
     def origin(self, scan: Scan, node: int = QUERY) -> FromSource:
         source = self.source(scan)

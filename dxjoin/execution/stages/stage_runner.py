@@ -6,7 +6,8 @@ import uuid
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,7 +17,7 @@ from dxjoin.cost.model import Model
 from dxjoin.exchange.dataset import Dataset, Layout, Receipt
 from dxjoin.exchange.jobs import Wave
 from dxjoin.exchange.runners import Runner
-from dxjoin.exchange.stage import Ending, Part, Piped, Several, Stage
+from dxjoin.exchange.stage import Ending, OpenStage, Part, Piped, Several, Stage
 from dxjoin.exchange.task import QUERY, Outcome, Settings, Tally
 from dxjoin.execution import constants
 from dxjoin.execution.outline import Outline
@@ -30,7 +31,9 @@ from dxjoin.operators.buckets import Ranges, ranges_of
 from dxjoin.operators.endings import Keep, Splitter
 from dxjoin.options import Options
 
-LEAST_TASK_BYTES = 2 * 2**20
+_LEAST_TASK_BYTES = 2 * 2**20
+_BRIEF_BYTES = 12 * 2**20
+"""A task with less is mostly Python, so two at once take longer than one after the other."""
 _BALANCED_BYTES = 2**26
 """With this much for each thread, a second task evens out the load by more than it costs."""
 _MOST_BUCKET_BYTES = 2**26
@@ -77,12 +80,17 @@ class StageRunner:
         self._held: dict[str, int] = {}
         self._counted: set[str] = set()
 
+    @property
+    def _least_bytes(self) -> int:
+        return _BRIEF_BYTES if self.near or self.runner.workers == 1 else _LEAST_TASK_BYTES
+
     def task_count(self, stream: Stream) -> int:
         if self.options.partition_rows:
             return max(math.ceil(stream.origin.rows / self.options.partition_rows), 1)
         threads, size = self.runner.threads, stream.origin.bytes
         work = max(size, stream.peak_bytes)
-        busy = min(work // LEAST_TASK_BYTES, threads * (1 + (work > threads * _BALANCED_BYTES)))
+        least = _LEAST_TASK_BYTES if stream.costly else self._least_bytes
+        busy = min(work // least, threads * (1 + (work > threads * _BALANCED_BYTES)))
         # Other results are streamed, but a Dask partition is made whole.
         size = max(2 * size, stream.peak_bytes) if self.lazy else size
         count = int(min(max(math.ceil(size / self.budget.batch), busy), stream.origin.rows)) or 1
@@ -106,7 +114,7 @@ class StageRunner:
         return self.options.buckets or 1 << math.ceil(math.log2(wanted))
 
     def task_bytes(self, total: float) -> float:
-        spread = max(total / (2 * self.runner.threads), LEAST_TASK_BYTES)
+        spread = max(total / (2 * self.runner.threads), self._least_bytes)
         return min(spread, self.budget.batch, _MOST_BUCKET_BYTES)
 
     def ranges(self, sizes: np.ndarray) -> Ranges:
@@ -120,11 +128,8 @@ class StageRunner:
     def run(self, name: str, stream: Stream, ending: Ending, counted: bool = True) -> list[Any]:
         """Run a stream to its end. Its rows are not `counted` if it will run again."""
         wave = Wave(name, self.parts(stream, ending.names))
-        with (
-            self._opened(stream, ending, wave.placed) as opened,
-            self.overlap.waiting(),
-        ):
-            outcomes: list[Outcome] = self.runner.outcomes(opened, wave)
+        with self._opened(stream, ending, wave.placed) as opened, self._turn(stream, opened, wave) as own:
+            outcomes: list[Outcome] = self.runner.outcomes(opened, own)
         self._book(outcomes, len(outcomes), counted)
         return [outcome.value for outcome in outcomes]
 
@@ -141,7 +146,7 @@ class StageRunner:
             with self._opened(stream, keep, placed) as opened:
                 while done < len(placed) and rows < enough:
                     wave = Wave(name, placed[done : 4 * done + 1], done)
-                    receipts.append(self._kept(opened, wave, keep))
+                    receipts.append(self._kept(stream, opened, wave, keep))
                     done, rows = done + len(wave.placed), rows + receipts[-1].bucket_rows.sum()
             dataset = self._tracked(Dataset.of(Receipt.merged(*receipts), keep.keys))
         if by is not None:
@@ -151,7 +156,7 @@ class StageRunner:
     def fill(self, wave: Wave, stream: Stream, ending: "Keeping", counted: bool = True) -> Dataset:
         """Run these tasks, with the stream's steps, into a dataset."""
         with self._opened(stream, ending, wave.placed, not wave.inputs) as opened:
-            receipt = self._kept(opened, wave, ending, counted)
+            receipt = self._kept(stream, opened, wave, ending, counted)
         return self._tracked(Dataset.of(receipt, ending.keys))
 
     def waves(self, name: str, stream: Stream) -> Iterator[Dataset]:
@@ -161,7 +166,7 @@ class StageRunner:
         with self._opened(stream, keep, placed) as opened:
             for first in range(0, len(placed), threads):
                 wave = Wave(name, placed[first : first + threads], first)
-                yield Dataset.of(self._kept(opened, wave, keep), None)
+                yield Dataset.of(self._kept(stream, opened, wave, keep), None)
                 self.runner.drop(keep.dataset, spare=False)
 
     def is_lopsided(self, dataset: Dataset) -> bool:
@@ -195,15 +200,24 @@ class StageRunner:
         self, stream: Stream, ending: Ending, placed: Sequence[object], movable: bool = True
     ) -> AbstractContextManager[Any]:
         origin = stream.origin
-        size = max(origin.bytes, stream.peak_bytes) + sum(own.bytes for own in stream.datasets)
         main = isinstance(origin, FromSource) and origin.source is self.largest
-        small = self.near and movable and not main and size < _NEAR_BYTES
+        small = self.near and movable and not main and stream.work < _NEAR_BYTES
         return self.runner.opened(self.stage(stream, ending), len(placed), small)
 
-    def _kept(self, opened: Any, wave: Wave, ending: "Keeping", counted: bool = True) -> Receipt:
+    @contextmanager
+    def _turn(self, stream: Stream, opened: Any, wave: Wave) -> Iterator[Wave]:
+        """Other branches of the plan go on while the wave runs, unless it is brief."""
+        here = isinstance(opened, OpenStage) and len(wave.placed) == 1 and not wave.inputs
+        if here and stream.work < 2 * _BRIEF_BYTES and not stream.costly:
+            yield replace(wave, brief=True)
+        else:
+            with self.overlap.waiting():
+                yield wave
+
+    def _kept(self, stream: Stream, opened: Any, wave: Wave, ending: "Keeping", counted: bool = True) -> Receipt:
         enclosed = _ENCLOSED_BYTES // len(wave.placed) if self.near else 0
-        with self.overlap.waiting():
-            receipt = self.runner.keep(opened, wave, ending.buckets, enclosed)
+        with self._turn(stream, opened, wave) as own:
+            receipt = self.runner.keep(opened, own, ending.buckets, enclosed)
         self._book([receipt], len(wave.placed), counted)
         return receipt
 

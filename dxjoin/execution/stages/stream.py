@@ -9,10 +9,11 @@ from dxjoin.exchange.chunks import Portion
 from dxjoin.exchange.dataset import Dataset
 from dxjoin.exchange.stage import Names, Part, Step, Stored
 from dxjoin.expr.tree import Column, Expr
-from dxjoin.io.source import Selection, Source, Split
+from dxjoin.io.source import Selection, Source, Split, is_remote
 from dxjoin.kernels.ordering import Ordering
 from dxjoin.operators.buckets import ROW_BYTES, Ranges
 from dxjoin.operators.key_filter import ApplyFilter, RowFilter
+from dxjoin.operators.map_batches import MapBatches
 from dxjoin.operators.scan import Nothing, Read, narrowed
 from dxjoin.operators.steps import Count, Filter, Project
 
@@ -149,6 +150,18 @@ class Stream:
     @classmethod
     def of(cls, dataset: Dataset, names: tuple[str, ...]) -> "Stream":
         return cls(FromDataset(dataset), names, datasets=(dataset,))
+
+    @property
+    def work(self) -> float:
+        """About the bytes that its tasks go through."""
+        return max(self.origin.bytes, self.peak_bytes) + sum(own.bytes for own in self.datasets)
+
+    @property
+    def costly(self) -> bool:
+        """Whether few bytes may take long: they are parsed, downloaded, or given to users' code."""
+        source = self.origin.source if isinstance(self.origin, FromSource) else None
+        slow = source and (source.kind == "csv" or is_remote(source))
+        return bool(slow) or any(isinstance(step, MapBatches) for step in self.steps)
 
     @property
     def held(self) -> Dataset | None:

@@ -77,8 +77,7 @@ class ParquetSplit:
         fetcher = Fetcher(meter, selection.memo.fetched if selection.memo else None, shares)
         for batch in self.batches:
             for _, alike in groupby(batch, lambda piece: piece.decoding):
-                rows = _Batch(self, list(alike), selection, fetcher).rows()
-                yield where(rows, selection.predicate)
+                yield _Batch(self, list(alike), selection, fetcher).rows()
 
 
 class _Batch:
@@ -113,8 +112,19 @@ class _Batch:
             if name not in stored:
                 values, codes = self._implied(self._split.fields[name])
                 rows = rows.beside(Rows([({id: values}, codes)], self._height))
-        wanted = self._wanted()
-        return rows if wanted is None else rows.where(wanted)
+        return self._passing(rows)
+
+    def _passing(self, rows: Rows) -> Rows:
+        selection, memo = self._selection, self._selection.memo
+        if not (memo and selection.predicate):
+            return where(self._unskipped(rows), selection.predicate)
+        test = selection.test, *((id(x.file), x.rows) for x in self._pieces)
+        if (numbers := memo.passed(test)) is not None:
+            return rows if len(numbers) == rows.height else rows.take(numbers)
+        rows = where(self._unskipped(rows), selection.predicate)
+        if selection.again and not selection.ranges:
+            memo.note_passed(test, rows.numbers)
+        return rows
 
     def encoded(self, name: str, numbers: np.ndarray | None) -> Encoded:
         return self._columns[name].encoded(numbers, self._fetcher, partial(self._fetch, name))
@@ -177,13 +187,13 @@ class _Batch:
         series = schemas.conform(pa.array(values, type), field, "the folder names")
         return series, np.repeat(np.arange(len(values), dtype=np.uint32), self._sizes)
 
-    def _wanted(self) -> np.ndarray | None:
-        """For each row, whether it is neither deleted nor on a page that is ruled out."""
+    def _unskipped(self, rows: Rows) -> Rows:
+        """Those that are neither deleted nor on a page that is ruled out."""
         selection, decoders, unwanted = self._selection, self._decoding.decoders, []
         if self._height >= thresholds.PAGE_SKIPPING_ROWS:
             unwanted = list(unwanted_spans(selection, decoders, self._groups, self._fetcher))
         if not unwanted and all(piece.deleted is None for piece in self._pieces):
-            return None
+            return rows
         wanted, first = np.ones(self._height, bool), 0
         if self._numbers is not None:
             unwanted = np.searchsorted(self._numbers, np.array(unwanted, np.uint32)).tolist()
@@ -193,7 +203,7 @@ class _Batch:
             if piece.deleted is not None:
                 wanted[first + piece.deleted] = False
             first += len(piece.rows)
-        return wanted
+        return rows.where(wanted)
 
 
 @dataclass(frozen=True)
