@@ -15,6 +15,7 @@ from dxjoin.plan.derive import same_values, shared
 from dxjoin.plan.logical import Aggregate, Join, Limit, Node, Union
 from dxjoin.plan.traverse import walk
 from dxjoin.plan.windowing import Over, numbered
+from dxjoin.sql.aggregate_functions import AGGREGATE_NAMES
 from dxjoin.sql.binder import Binder
 from dxjoin.sql.decorrelate import free_columns
 from dxjoin.sql.expressions import depth_checked
@@ -83,7 +84,8 @@ def _is_only_grouped(table: Syntax) -> bool:
     query = table.parent_select
     if query is None or query.args.get("joins") or table.find_ancestor(exp.Where):
         return False
-    return bool(query.args.get("group")) or any(x.find(exp.AggFunc) for x in query.expressions)
+    calls = (call for item in query.expressions for call in item.find_all(exp.Anonymous))
+    return bool(query.args.get("group")) or any(x.name.lower() in AGGREGATE_NAMES for x in calls)
 
 
 def _operands(node: Syntax) -> list[Syntax]:
