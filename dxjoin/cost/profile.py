@@ -108,8 +108,12 @@ class Profile:
         return UNKNOWN_SELECTIVITY
 
     def _values(self, column: Column) -> float:
+        """Nothing is known of those that an aggregate computes, which may well be few."""
         facts = self.facts[column]
-        return max(self.distinct((column,)), 1) if facts.origin or facts.constant else 1 / _RARE
+        source, own = facts.origin or (self, column)
+        sampled = source.sample and source.sample.has([own.id])
+        known = facts.constant or facts.bounds or sampled or source.parts
+        return max(self.distinct((column,)), 1) if known else 1 / _RARE
 
     def traced(self, column: Column) -> Facts:
         """The column's facts, for a node above that no longer has the sample."""

@@ -58,7 +58,8 @@ def deferred(
         placed = _regrouped(stages.piped(stream, stream.names, partitions), partitions)
         stream = replace(stream, origin=FromParts(placed), steps=())
     stage = stages.stage(stream, Collect(stream.names, convert))
-    wave = Wave(stream.title or f"scan_{label}", stages.parts(stream, stream.names), bare=True)
+    placed = stages.parts(stream, stream.names, stages.task_count(stream, whole=True))
+    wave = Wave(stream.title or f"scan_{label}", placed, bare=True)
     graph, keys, holder = stages.runner.deferred(stage, wave)
     return Deferred(graph, keys, holder)
 

@@ -84,15 +84,15 @@ class StageRunner:
     def _least_bytes(self) -> int:
         return _BRIEF_BYTES if self.near or self.runner.workers == 1 else _LEAST_TASK_BYTES
 
-    def task_count(self, stream: Stream) -> int:
+    def task_count(self, stream: Stream, whole: bool = False) -> int:
+        """Results are streamed, but a Dask partition is made `whole`."""
         if self.options.partition_rows:
             return max(math.ceil(stream.origin.rows / self.options.partition_rows), 1)
         threads, size = self.runner.threads, stream.origin.bytes
         work = max(size, stream.peak_bytes)
         least = _LEAST_TASK_BYTES if stream.costly else self._least_bytes
         busy = min(work // least, threads * (1 + (work > threads * _BALANCED_BYTES)))
-        # Other results are streamed, but a Dask partition is made whole.
-        size = max(2 * size, stream.peak_bytes) if self.lazy else size
+        size = max(2 * size, stream.peak_bytes) if whole else size
         count = int(min(max(math.ceil(size / self.budget.batch), busy), stream.origin.rows)) or 1
         return count if count < threads else count + -count % threads
 
@@ -101,7 +101,7 @@ class StageRunner:
 
     def piped(self, stream: Stream, names: Sequence[str], count: int = 0) -> Placed:
         """The stream's parts, each with its steps."""
-        parts = enumerate(self.parts(stream, names, count))
+        parts = enumerate(self.parts(stream, names, count or self.task_count(stream, self.lazy)))
         return [(Piped(part, stream.steps, number), home) for number, (part, home) in parts]
 
     def whole(self, stream: Stream, names: Sequence[str]) -> Part:
