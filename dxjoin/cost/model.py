@@ -31,7 +31,7 @@ class Work(NamedTuple):
         return Work(*(a + b for a, b in zip(self, other, strict=True)))
 
 
-IN_PROCESS = Work(1.5e-3, 0.3e-9, 0, 1.5e-9, 5e-9, 12e-9, 4e-9, 6e-9)
+IN_PROCESS = Work(1e-3, 0.3e-9, 0, 1.5e-9, 5e-9, 12e-9, 4e-9, 6e-9)
 ON_CLUSTER = IN_PROCESS._replace(stages=15e-3, sent_bytes=4.5e-9)
 
 

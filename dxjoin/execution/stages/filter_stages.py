@@ -48,7 +48,9 @@ class FilterMaker:
         if transfer.reach:
             return bound_filter(stages, stream, transfer.reach, label)
         if len(transfer.keys) > 1 and not forced:
-            transfer = _narrowed(transfer, profile, stream.held.rows if stream.held else transfer.rows)
+            transfer = _narrowed(
+                transfer, profile, stream.held.rows if stream.held else transfer.rows
+            )
         column, nulls_equal = transfer.keys[0].left, tuple(k.nulls_equal for k in transfer.keys)
         integers = nulls_equal == (False,) and types.fits_int64(column.type) and not forced
         alike = types.fits_int64(column.type) or column.type == transfer.keys[0].right.type

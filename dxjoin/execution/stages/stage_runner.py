@@ -38,9 +38,9 @@ _BALANCED_BYTES = 2**26
 """With this much for each thread, a second task evens out the load by more than it costs."""
 _MOST_BUCKET_BYTES = 2**26
 """A task's buckets are read at random, so they gain from the cache as a scan does not."""
-_NEAR_BYTES = 2**23
+_NEAR_BYTES = 2 * _BRIEF_BYTES
 """The client gets through this much in about the time of one round trip to the workers."""
-_ENCLOSED_BYTES = 2**21
+_ENCLOSED_BYTES = 6 * 2**20
 """A smaller result comes to the client with its counts, so that the next stage can run there."""
 _LEAST_DEALT_BYTES = 2**22
 """One worker sends this much in less time than a stage takes."""
@@ -82,7 +82,7 @@ class StageRunner:
 
     @property
     def _least_bytes(self) -> int:
-        return _BRIEF_BYTES if self.near or self.runner.workers == 1 else _LEAST_TASK_BYTES
+        return _BRIEF_BYTES if self.near else _LEAST_TASK_BYTES
 
     def task_count(self, stream: Stream, whole: bool = False) -> int:
         """Results are streamed, but a Dask partition is made `whole`."""
@@ -128,7 +128,10 @@ class StageRunner:
     def run(self, name: str, stream: Stream, ending: Ending, counted: bool = True) -> list[Any]:
         """Run a stream to its end. Its rows are not `counted` if it will run again."""
         wave = Wave(name, self.parts(stream, ending.names))
-        with self._opened(stream, ending, wave.placed) as opened, self._turn(stream, opened, wave) as own:
+        with (
+            self._opened(stream, ending, wave.placed) as opened,
+            self._turn(stream, opened, wave) as own,
+        ):
             outcomes: list[Outcome] = self.runner.outcomes(opened, own)
         self._book(outcomes, len(outcomes), counted)
         return [outcome.value for outcome in outcomes]
@@ -208,13 +211,15 @@ class StageRunner:
     def _turn(self, stream: Stream, opened: Any, wave: Wave) -> Iterator[Wave]:
         """Other branches of the plan go on while the wave runs, unless it is brief."""
         here = isinstance(opened, OpenStage) and len(wave.placed) == 1 and not wave.inputs
-        if here and stream.work < 2 * _BRIEF_BYTES and not stream.costly:
+        if here and stream.work < _NEAR_BYTES and not stream.costly:
             yield replace(wave, brief=True)
         else:
             with self.overlap.waiting():
                 yield wave
 
-    def _kept(self, stream: Stream, opened: Any, wave: Wave, ending: "Keeping", counted: bool = True) -> Receipt:
+    def _kept(
+        self, stream: Stream, opened: Any, wave: Wave, ending: "Keeping", counted: bool = True
+    ) -> Receipt:
         enclosed = _ENCLOSED_BYTES // len(wave.placed) if self.near else 0
         with self._turn(stream, opened, wave) as own:
             receipt = self.runner.keep(opened, own, ending.buckets, enclosed)

@@ -38,7 +38,6 @@ from dxjoin.kernels.buffers import VIEW_BYTES, array_of, from_big_endian, widene
 from dxjoin.kernels.compiled import inlined, kernel, reads, writes
 from dxjoin.kernels.gather import counting, take
 from dxjoin.kernels.memory import (
-    buffer,
     empty,
     load8,
     load32,
