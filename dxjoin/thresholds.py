@@ -22,6 +22,9 @@ PAGE_SKIPPING_ROWS = 2**17
 PAGED_WRITE_ROWS = 2**14
 """A smaller batch is encoded by a library, and not by the page writer."""
 
+BRIEF_STAGE_BYTES = 24 * 2**20
+"""A smaller stage of one task runs at once, with no other beside it to fight for the GIL."""
+
 HELD_CSV_BYTES = 32 * 2**20
 """A CSV table up to this size stays in memory once it has been scanned."""
 

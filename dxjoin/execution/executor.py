@@ -126,8 +126,6 @@ class Executor:
 
     def _lowered(self, node: Node) -> Stream:
         if isinstance(node, Operator):
-            # The user's function may need what only the workers have.
-            self.stages.near &= not isinstance(node.logical, logical.MapBatches)
             return replace(self._operators.stream(node), names=ids_of(node.columns))
         if isinstance(node, HashJoin):
             stream: Stream = node.choice.method.run(node, self._joins)

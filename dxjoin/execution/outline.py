@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from dxjoin.errors import QueryError
 from dxjoin.expr.depth import MOST_LEVELS
-from dxjoin.plan.logical import AsOfJoin, Join, JoinGraph, Node, Shared
+from dxjoin.plan.logical import AsOfJoin, Join, JoinGraph, MapBatches, Node, Shared
 from dxjoin.plan.traverse import children, walk
 from dxjoin.planner.rewrites.join_totals import is_of_totals
 
@@ -18,6 +18,8 @@ class Outline:
     """The most that any node gives."""
     sampled: bool = True
     """Whether to sample the inputs. Only a join, or what may become one, needs that."""
+    calls_users: bool = False
+    """Whether it runs a function of the user's, which may need what only the workers have."""
 
     @classmethod
     def of(cls, root: Node, explained: bool = False) -> "Outline":
@@ -35,4 +37,7 @@ class Outline:
             isinstance(node, Join | AsOfJoin | JoinGraph) or is_of_totals(node) for node in depths
         )
         depth += MOST_LEVELS // 2  # Any expression may be that deep.
-        return cls(depth, max(len(node.columns) for node in depths), explained or joins)
+        columns = max(len(node.columns) for node in depths)
+        return cls(
+            depth, columns, explained or joins, any(isinstance(n, MapBatches) for n in depths)
+        )

@@ -27,7 +27,7 @@ from dxjoin.planner.bound_filters import pays
 from dxjoin.planner.methods import Chooser
 from dxjoin.planner.ordering import order_joins
 from dxjoin.planner.predicates import Predicates, first_in
-from dxjoin.planner.transfers import Reduction
+from dxjoin.planner.transfers import Reduction, filter_keys
 from dxjoin.scheduler import Graph, Tree, greedy, members, tables_of
 
 _LEAST_SAMPLE_VISITS = 6_000_000
@@ -291,8 +291,7 @@ class RegionPlanner:
 
     def _transfer(self, edge: Edge, rows: float) -> Transfer:
         link, inputs = self._estimator.link(edge), self._problem.inputs
-        keys = map(Key, link.source.columns, link.target.columns, link.source.nulls_equal)
-        return Transfer(inputs[edge[0]], inputs[edge[1]], tuple(keys), rows)
+        return Transfer(inputs[edge[0]], inputs[edge[1]], filter_keys(link, rows), rows)
 
 
 def _label(left: Node, right: Node) -> str:

@@ -14,11 +14,13 @@ from operator import or_
 import numpy as np
 
 from dxjoin.cost.estimator import Edge, Estimator
-from dxjoin.cost.link import Weights, mean
+from dxjoin.cost.link import Link, Weights, mean
 from dxjoin.cost.model import CACHE_BYTES, Model, Size, Work
 from dxjoin.joins.bloom import FILTER_BYTES_PER_KEY
+from dxjoin.plan.logical import Key
 
 _USEFUL_SHARE = 0.8
+_TELLING_SHARE = 0.05
 _MOST_TABLES_FORESEEN = 16
 _DECODING = 4
 """To read and decode a byte costs as much as to hold this many."""
@@ -35,6 +37,22 @@ class _Step:
     target_rows: float
     witnesses: int
     """The source, and the tables whose filters it has taken, directly or not."""
+
+
+def filter_keys(link: Link, source_rows: float) -> tuple[Key, ...]:
+    """The key, or one integer part of it if the source has few enough of that part's values."""
+    source, target = link.source, link.target
+    keys = tuple(map(Key, source.columns, target.columns, source.nulls_equal))
+    if len(keys) == 1:
+        return keys
+    shares = {
+        key: min(source_rows, source.profile.distinct((key.left,)))
+        / max(target.profile.distinct((key.right,)), 1)
+        for key in keys
+        if source.profile.facts[key.left].bounds and not key.nulls_equal
+    }
+    best = min(shares, key=shares.__getitem__, default=None)
+    return (best,) if best and shares[best] < _TELLING_SHARE else keys
 
 
 class Reduction:

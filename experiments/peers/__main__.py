@@ -3,6 +3,7 @@
 import math
 import os
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from dxjoin.errors import OptionError, suggest
@@ -13,6 +14,7 @@ from experiments.peers.engines import ENGINES
 from experiments.peers.inputs import tpcds_generator, tpch_generator
 from experiments.peers.queries import Workload
 from experiments.peers.workloads import FAMILIES, tpcds
+from experiments.peers.writers import WRITERS
 from generators import checks
 
 _QUICK_WORKLOADS = (
@@ -37,6 +39,7 @@ def flags(parser: ArgumentParser) -> None:
     add("--tpcds-queries", type=Path, metavar="DIR", help=where)
     add("--workloads", nargs="+", metavar="NAME", help="such as pair-10 or q9; default: all")
     add("--engines", nargs="+", choices=ENGINES, help="default: all")
+    add("--writers", nargs="+", choices=WRITERS, help="read the inputs as these write them")
     slow = ", ".join(name for name, engine in ENGINES.items() if engine.slow)
     add("--slow-limit", type=int, metavar="N", help=f"workloads in each family for {slow}")
     arena.flags(parser)
@@ -67,8 +70,10 @@ def cases(given: Namespace) -> list[Case]:
             running = {n: e for n, e in engines.items() if name in for_all or not e.slow}
             if family == "growth":
                 running = {n: e for n, e in running.items() if n == "dxjoin"}
-            if running:
-                found.append(ring.case(family, {"workload": name}, workloads[name], running))
+            for writer in (given.writers or [None]) if running else ():
+                sweep = f"{family}:{writer}" if writer else family
+                workload = replace(workloads[name], writer=writer)
+                found.append(ring.case(sweep, {"workload": name}, workload, running))
     return found
 
 

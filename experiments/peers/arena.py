@@ -101,12 +101,16 @@ class Arena:
             if hoards or (name in engines and process.limit != workload.memory_limit):
                 self._processes.pop(name).close()
         root = (self._given.data or Path(trial.output).with_name("inputs")).resolve()
-        tables = workload.tables(Store(root, trial.seed))
+        store, named = Store(root, trial.seed), set(re.findall(r"\w+", workload.query.sql))
+        made = workload.tables(store)
+        tables = {name: path for name, path in made.items() if name in named}
+        if workload.writer:
+            tables = store.rewritten(tables, workload.writer)
         if not self._given.data:
-            for earlier in set(root.iterdir()) - {Path(path).parent for path in tables.values()}:
+            used = {Path(path).parent for path in (*made.values(), *tables.values())}
+            for earlier in set(root.iterdir()) - used:
                 shutil.rmtree(earlier)
-        named = set(re.findall(r"\w+", workload.query.sql))
-        yield _Bout(workload, {name: path for name, path in tables.items() if name in named})
+        yield _Bout(workload, tables)
 
     def _run(self, name: str, engine: Engine, trial: Trial) -> dict[str, Any]:
         bout: _Bout = trial.context

@@ -14,6 +14,7 @@ import polars as pl
 
 import generators
 from dxjoin.errors import InputError
+from experiments.peers.writers import WRITERS
 from generators.dataset import FILE_ROWS, check_space
 
 Tables = dict[str, str]
@@ -92,6 +93,16 @@ class Store:
 
         name = "-".join(map(str, [make.__name__, *settings, file_rows, self.seed, format]))
         return self._stored(name, write)
+
+    def rewritten(self, tables: Tables, writer: str) -> Tables:
+        found: Tables = {}
+        for name, path in tables.items():
+
+            def write(folder: Path, source: Path = Path(path)) -> None:
+                WRITERS[writer].copy(source, folder / source.name)
+
+            found |= self._stored(f"{Path(path).parent.name}-{writer}-{name}", write)
+        return found
 
     def _stored(self, name: str, write: Callable[[Path], object]) -> Tables:
         """A folder that exists is complete, because it is written under another name."""

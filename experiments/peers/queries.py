@@ -92,5 +92,7 @@ class Workload:
     to_parquet: bool = True
     dataset: Joins | None = None
     memory_limit: int | None = None
+    writer: str | None = None
+    """One of `WRITERS`, which the inputs are first written again by."""
     source: str = "parquet"
     options: dict[str, Any] = field(default_factory=dict)

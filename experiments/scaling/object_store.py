@@ -12,13 +12,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import dxjoin as dx
 from experiments.design import Case, Trial, Variant
 from experiments.peers.answers import Answer
-from experiments.peers.engines import tpch_dask
+from experiments.peers.engines import tpch_dask, tpch_polars
 from experiments.peers.inputs import Store, Tables
 from experiments.peers.queries import Tpch
 from experiments.scaling.s3_server import BUCKET, Server, serving
@@ -144,8 +145,20 @@ def _with_dask(arrow: bool, bout: Bout) -> tuple[pa.Table, dict[str, Any]]:
     return pa.Table.from_pandas(frame, preserve_index=False), {}
 
 
+def _with_polars(bout: Bout) -> tuple[pa.Table, dict[str, Any]]:
+    options = bout.server.polars_options
+    scans = {
+        name: pl.scan_parquet(
+            f"s3://{BUCKET}/{name}/", storage_options=options, credential_provider=None
+        )
+        for name in bout.tables
+    }
+    return tpch_polars.query(bout.query, scans).collect(engine="streaming").to_arrow(), {}
+
+
 ENGINES: dict[str, Callable[[Bout], tuple[pa.Table, dict[str, Any]]]] = {
     "dxjoin": _with_dxjoin,
+    "polars": _with_polars,
     "dask": partial(_with_dask, False),
     "dask-arrow": partial(_with_dask, True),
 }

@@ -27,6 +27,16 @@ class Server:
             "client_kwargs": {"region_name": _REGION},
         }
 
+    @property
+    def polars_options(self) -> dict[str, str]:
+        return {
+            "aws_access_key_id": "dummy",
+            "aws_secret_access_key": "dummy",
+            "aws_region": _REGION,
+            "aws_endpoint_url": f"http://127.0.0.1:{self.port}",
+            "aws_allow_http": "true",
+        }
+
     def arrow_file_system(self) -> Any:
         from pyarrow.fs import S3FileSystem
 

@@ -13,14 +13,15 @@ _FAMILIES = {
     "tpcds": "TPC-DS",
     "memory": "Larger than memory",
 }
+_WRITERS = {"zstd": "zstd files", "spark": "files like Spark's", "pandas": "files like pandas'"}
 _FAST = ("duckdb", "polars")
 _OTHERS = [("dxjoin", "dask"), ("dxjoin", "spark"), ("dxjoin-workers", "dask-workers")]
 
 
 def build(results: Results) -> Page:
     growth = results.where(sweep="growth")
-    parts = results.where(lambda cell: cell.sweep != "growth").split(_family)
-    families = {_FAMILIES[_family(part.cells[0])]: part for part in parts}
+    parts = results.where(lambda cell: not cell.sweep.startswith("growth")).split(_family)
+    families = {_title(_family(part.cells[0])): part for part in parts}
     findings = [ratios.finding(name, part, "dxjoin", _FAST) for name, part in families.items()]
     findings += [ratios.finding("All families", results, ours, [peer]) for ours, peer in _OTHERS]
     sections = [
@@ -61,9 +62,15 @@ def build(results: Results) -> Page:
 
 def _family(cell: Cell) -> str:
     """Joins that multiply gain in two unrelated ways, and one mean would describe neither."""
-    if cell.sweep != "multiplying":
-        return cell.sweep
-    return "grouped" if cell.parameters["workload"].startswith("grouped") else "dangling"
+    family, _, writer = cell.sweep.partition(":")
+    if family == "multiplying":
+        family = "grouped" if cell.parameters["workload"].startswith("grouped") else "dangling"
+    return f"{family}-{writer}" if writer else family
+
+
+def _title(family: str) -> str:
+    name, _, writer = family.partition("-")
+    return _FAMILIES[name] + (f", from {_WRITERS[writer]}" if writer else "")
 
 
 def _grown(results: Results) -> dict[str, float]:

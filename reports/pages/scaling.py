@@ -34,6 +34,7 @@ def build(results: Results) -> Page:
         ratios.finding(
             _HEADINGS["s3"], results.where(sweep="s3"), "dxjoin", ["dask", "dask-arrow"]
         ),
+        ratios.finding(_HEADINGS["s3"], results.where(sweep="s3"), "dxjoin", ["polars"]),
         _downloads(results.where(sweep="s3", variant="dxjoin")),
         *(Finding(f"{what} ({case})", f"{found}.") for case, what, found in _figures(results)),
     ]

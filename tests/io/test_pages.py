@@ -1,6 +1,7 @@
 """The page reader and writer, against pyarrow, Polars and DuckDB."""
 
 import datetime as dt
+from contextlib import suppress
 from decimal import Decimal
 
 import cloudpickle
@@ -96,11 +97,54 @@ NULLS = {
     "one": np.arange(ROWS) == 4100,
     "stretches": np.arange(ROWS) // 1500 % 4 < 3,
     "all": np.ones(ROWS, bool),
+    "nearly all": np.random.default_rng(4).random(ROWS) < 0.97,
 }
 
 
 def with_nulls(table, nulls):
     return table.take(pa.array(np.arange(len(table)), mask=NULLS[nulls][: len(table)]))
+
+
+@pytest.mark.parametrize("nulls", NULLS)
+@pytest.mark.parametrize("write", WRITERS)
+def test_rows_are_chosen_from_their_pages(tmp_path, table, write, nulls):
+    table = with_nulls(table.select(["id", "few", "wide", "runs", "same", "word", "money"]), nulls)
+    write(table, tmp_path / "t.parquet")
+    expected, chosen = pl.DataFrame(table), 0
+    for name in table.column_names:
+        for one_in in (1, 2, 50):
+
+            def test(values, one_in=one_in):
+                return ((values.hash() % one_in == 0) & values.is_not_null()).to_numpy()
+
+            [rows] = late(tmp_path / "t.parquet")
+            if (found := rows.matching(name, test)) is not None:
+                chosen += 1
+                assert found.numbers.tolist() == np.flatnonzero(test(expected[name])).tolist()
+                assert found.frame(expected.columns).equals(expected.filter(test(expected[name])))
+    assert chosen == 21 or nulls == "none"
+
+
+@pytest.mark.parametrize("nulls", ["none", "scattered", "stretches"])
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select id from t where few is null or few = 2",
+        "select id from t where coalesce(word, 'a') = 'a' and runs < 100",
+        "select id, n from t join (values (3, 1), (3, 2), (9, 3)) d(runs, n) using (runs)",
+        "select id from t join (values (3), (null)) d(r) on runs is not distinct from r",
+        "select id from t where word in (select word from t where id = 7)",
+        "select id, n from t left join (values (3, 1)) d(runs, n) using (runs)",
+        "select a.id, b.few from t a join t b using (id) where a.few = 1 and b.few >= 1",
+        "select a.id from t a join t b using (id) where a.few = 1 and b.few = 2",
+        "select a.id from t a join t b using (id) where a.few = 1 and b.runs = 1",
+        "select a.id from t a join t b on a.id = b.id + 1 where a.few = 1 and b.few = 1",
+    ],
+)
+def test_filters_and_joins_on_pages(tmp_path, table, nulls, sql, both_paths):
+    table = with_nulls(table, nulls)
+    by_pyarrow()(table, tmp_path / "t.parquet")
+    assert_matches_duckdb(dx.sql(sql, tables={"t": tmp_path / "t.parquet"}), sql, t=table)
 
 
 @pytest.mark.parametrize(
@@ -169,6 +213,10 @@ def test_damage_never_reads_outside_its_buffers(tmp_path, table, compression, nu
         damaged = np.frombuffer(whole, np.uint8).copy()
         damaged[random.integers(4, pages, 3)] = random.integers(256, size=3)
         (tmp_path / "t.parquet").write_bytes(damaged.tobytes())
+        with suppress(InputError):
+            [rows] = late(tmp_path / "t.parquet")
+            found = rows.matching("runs", lambda values: values.is_not_null().to_numpy())
+            assert found is None or found.numbers.max(initial=0) < 300
         try:
             [rows] = late(tmp_path / "t.parquet")
             assert len(rows.frame(small.column_names).rows()) == 300

@@ -90,6 +90,47 @@ def test_estimates_see_filters_that_are_correlated_across_a_join(tmp_path):
     assert q_error(items.join(orders, on="k").filter("day < 50 and shipped > 50")) < 1.2
 
 
+def test_a_calendar_longer_than_its_sorted_facts_is_no_surprise(tmp_path, reading):
+    facts = stored(tmp_path, "facts", day=np.repeat(np.arange(30_000, 31_000), 200))
+    days = stored(tmp_path, "days", day=np.arange(70_000), year=np.arange(70_000) // 100)
+    assert q_error(facts.join(days, on="day").filter("year = 303")) < 2
+
+
+def test_one_value_of_an_aggregate_is_not_taken_for_one_row():
+    table = pa.table({"k": np.arange(30_000) // 2 % 10_000})
+    sql = "select * from (select k, count(*) + 0 as n from t group by k) where n = 2"
+    assert q_error(dx.sql(sql, tables={"t": table})) < 10
+
+
+def test_a_composite_key_is_filtered_by_the_part_that_tells(tmp_path):
+    n = np.arange(200_000)
+    tables = {
+        "sales": stored(tmp_path, "sales", ticket=n // 2, item=n % 50),
+        "returns": stored(
+            tmp_path, "returns", ticket=n[::2] // 2, item=n[::4].repeat(2) % 50, why=n[::2] % 997
+        ),
+    }
+    sql = "select * from sales join returns using (item, ticket) where why = 4"
+    query = dx.sql(sql, tables=tables).options(reduce=True)
+    assert_matches_duckdb(query, sql, **{name: own.to_arrow() for name, own in tables.items()})
+    assert "bitmap of returns dropped 199," in str(query.explain(analyze=True))
+
+
+@pytest.mark.parametrize(
+    ("uses", "shared"),
+    [
+        ("select k, sum(v) from j group by k union all select null, sum(v) from j", True),
+        ("select k, sum(v) from j group by k union all select k, v from j join a using (k)", False),
+    ],
+)
+def test_a_join_that_is_only_aggregated_is_computed_once(uses, shared):
+    tables = {"a": pa.table({"k": [1, 2, 2, None]}), "b": pa.table({"k": [2, 1], "v": [5, 7]})}
+    sql = f"with j as (select * from a join b using (k)) {uses}"
+    query = dx.sql(sql, tables=tables)
+    assert_matches_duckdb(query, sql, **tables)
+    assert bool(steps(query.explain(), "shared")) == shared
+
+
 def test_exact_estimates_are_exact_on_a_cycle():
     random = RANDOM(3)
     tables = {

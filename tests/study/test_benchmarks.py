@@ -12,10 +12,11 @@ from experiments.estimates.__main__ import EXPERIMENT as ESTIMATES
 from experiments.peers.__main__ import EXPERIMENT as PEERS
 from experiments.peers.answers import Answer
 from experiments.peers.engines import ENGINES, Engine
-from experiments.peers.inputs import Store
+from experiments.peers.inputs import Store, tpch_generator
 from experiments.peers.process import EngineProcess
 from experiments.peers.queries import Job
 from experiments.peers.workloads import natural_join
+from experiments.programs.__main__ import EXPERIMENT as PROGRAMS
 from generators import chain
 from reports import ratios, records
 from reports.cells import Results
@@ -32,6 +33,21 @@ def test_peers_agree_and_a_missing_one_is_skipped(tmp_path, monkeypatch):
     ours = [(r.output_rows, r.extra["checked_against"]) for r in runs if r.variant == "dxjoin"]
     assert ours[:3] == [(2000, "the generator"), (10_000, "duckdb"), (100, "duckdb")]
     assert ours[3] == (runs[9].output_rows, "duckdb") and runs[9].extra["spelling"] in (0, 1, 2)
+
+
+def test_inputs_written_as_others_write_them_give_the_same_answers(tmp_path):
+    arguments = ["--quick", "--repeats", "1", "--out", str(tmp_path), "--workloads", "pair-10"]
+    writers = ["--engines", "dxjoin", "--writers", "zstd", "spark", "pandas"]
+    assert command.run(PEERS, [*arguments, *writers]) == 0
+    runs = [(run.sweep, run.status, run.output_rows) for run in records.load(tmp_path)]
+    assert sorted(runs) == [(f"plain:{name}", "ok", 2000) for name in ("pandas", "spark", "zstd")]
+
+
+@pytest.mark.skipif(not tpch_generator(), reason="tpchgen-cli is not installed")
+def test_a_program_has_one_answer_with_acceleration_and_without(tmp_path):
+    arguments = ["--quick", "--out", str(tmp_path), "--programs", "q14"]
+    assert command.run(PROGRAMS, arguments) == 0
+    assert [run.status for run in records.load(tmp_path)] == ["ok", "ok"]
 
 
 def test_a_run_past_its_time_is_stopped(tmp_path):

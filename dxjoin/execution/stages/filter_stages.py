@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from dataclasses import replace
 
 import numpy as np
 from dask.utils import format_bytes
@@ -33,7 +32,6 @@ from dxjoin.plan.physical import Transfer
 
 _CACHED_BITMAP_WORDS = 2**20
 _MOST_PARTS_FETCHED = 4
-_TELLING_SHARE = 0.05
 
 
 class FilterMaker:
@@ -47,10 +45,6 @@ class FilterMaker:
         stages, label = self._stages, transfer.source.label
         if transfer.reach:
             return bound_filter(stages, stream, transfer.reach, label)
-        if len(transfer.keys) > 1 and not forced:
-            transfer = _narrowed(
-                transfer, profile, stream.held.rows if stream.held else transfer.rows
-            )
         column, nulls_equal = transfer.keys[0].left, tuple(k.nulls_equal for k in transfer.keys)
         integers = nulls_equal == (False,) and types.fits_int64(column.type) and not forced
         alike = types.fits_int64(column.type) or column.type == transfer.keys[0].right.type
@@ -134,12 +128,3 @@ class FilterMaker:
             )
             grouped += [(Several(parts[n::tasks]), home) for n in range(tasks)]
         return grouped
-
-
-def _narrowed(transfer: Transfer, profile: Profile, rows: float) -> Transfer:
-    """By one part of its key, if the rows have so few of that part's values that it is enough."""
-    parts = [k for k in transfer.keys if profile.facts[k.left].bounds and not k.nulls_equal]
-    best = max(parts, key=lambda key: profile.distinct((key.left,)), default=None)
-    if best is None or rows > _TELLING_SHARE * profile.distinct((best.left,)):
-        return transfer
-    return replace(transfer, keys=(best,))

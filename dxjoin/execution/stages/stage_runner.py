@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 import polars as pl
 
+from dxjoin import thresholds
 from dxjoin.cost.model import Model
 from dxjoin.exchange.dataset import Dataset, Layout, Receipt
 from dxjoin.exchange.jobs import Wave
@@ -32,13 +33,13 @@ from dxjoin.operators.endings import Keep, Splitter
 from dxjoin.options import Options
 
 _LEAST_TASK_BYTES = 2 * 2**20
-_BRIEF_BYTES = 12 * 2**20
+_WORTHWHILE_BYTES = 12 * 2**20
 """A task with less is mostly Python, so two at once take longer than one after the other."""
 _BALANCED_BYTES = 2**26
 """With this much for each thread, a second task evens out the load by more than it costs."""
 _MOST_BUCKET_BYTES = 2**26
 """A task's buckets are read at random, so they gain from the cache as a scan does not."""
-_NEAR_BYTES = 2 * _BRIEF_BYTES
+_NEAR_BYTES = 24 * 2**20
 """The client gets through this much in about the time of one round trip to the workers."""
 _ENCLOSED_BYTES = 6 * 2**20
 """A smaller result comes to the client with its counts, so that the next stage can run there."""
@@ -72,7 +73,7 @@ class StageRunner:
         self.by_position = True
         """Whether tasks may share a piece by position: not if, made again, it may be reordered."""
         fixed = options.partition_rows or options.buckets or options.memory_limit
-        self.near = options.method == options.order == "auto" and not fixed
+        self.near = options.method == options.order == "auto" and not (fixed or outline.calls_users)
         """Whether, on a cluster, a small stage may run on the client."""
         self.largest: Source | None = None
         """The input that the cluster is there for, however small it is."""
@@ -82,7 +83,7 @@ class StageRunner:
 
     @property
     def _least_bytes(self) -> int:
-        return _BRIEF_BYTES if self.near else _LEAST_TASK_BYTES
+        return _WORTHWHILE_BYTES if self.near else _LEAST_TASK_BYTES
 
     def task_count(self, stream: Stream, whole: bool = False) -> int:
         """Results are streamed, but a Dask partition is made `whole`."""
@@ -211,7 +212,7 @@ class StageRunner:
     def _turn(self, stream: Stream, opened: Any, wave: Wave) -> Iterator[Wave]:
         """Other branches of the plan go on while the wave runs, unless it is brief."""
         here = isinstance(opened, OpenStage) and len(wave.placed) == 1 and not wave.inputs
-        if here and stream.work < _NEAR_BYTES and not stream.costly:
+        if here and stream.work < thresholds.BRIEF_STAGE_BYTES and not stream.costly:
             yield replace(wave, brief=True)
         else:
             with self.overlap.waiting():

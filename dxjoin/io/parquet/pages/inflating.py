@@ -1,11 +1,11 @@
 """Checks a column's wanted pages against their checksums, and decompresses them into one buffer."""
 
-import zlib
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numba import int64
+from zlib_ng import zlib_ng
 
 from dxjoin.io.parquet.pages import snappy
 from dxjoin.io.parquet.pages.table import (
@@ -27,7 +27,7 @@ def verify(pages: np.ndarray, raw: np.ndarray) -> None:
     view, base = raw.data, raw.ctypes.data
     summed = pages[pages[:, CHECKSUM] >= 0][:, [ADDRESS, FLAGS_SIZE, STORED_SIZE, CHECKSUM]]
     for at, flags, size, checksum in summed.tolist():
-        if zlib.crc32(view[at - base - flags : at - base + size]) != checksum:
+        if zlib_ng.crc32(view[at - base - flags : at - base + size]) != checksum:
             raise Damaged("a page does not match its checksum, so the file is damaged")
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
-from zlib import crc32
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from zlib_ng.zlib_ng import crc32
 
 from dxjoin import types
 from dxjoin.io.parquet import thrift
