@@ -14,6 +14,7 @@ from dxjoin.dataframe.translation import Subprogram, Translation
 
 _MOST_REPEATS = 4
 """A merge that more regions have in common is computed once, and Dask does what is above it."""
+_WIDE_COLUMNS = 64
 _INDEPENDENT = ("merge.Merge", "dask._ExprSequence")
 _INDIFFERENT = (
     "dask._ExprSequence",
@@ -150,7 +151,16 @@ class Placer:
         reduced = any(internals.is_a(step, *_SUMS) for step in region.steps.values())
         if streamed and not reduced and not region.inputs[largest].parquet:
             return "Dask merges these partitions where they are, with no shuffle"
+        if self._only_copies(region):
+            return "it copies wide rows within one partition, which pandas does as fast"
         return ""
+
+    def _only_copies(self, region: Subprogram) -> bool:
+        steps = [
+            step for step in region.steps.values() if internals.kind(step) != internals.REQUESTED
+        ]
+        single = all(self._translation.scope.partitions[name] == 1 for name in region.inputs)
+        return single and len(steps) == 1 and len(region.frame.columns) >= _WIDE_COLUMNS
 
     def _is_small(self, region: Subprogram) -> bool:
         scope = self._translation.scope

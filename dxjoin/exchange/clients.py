@@ -44,12 +44,12 @@ def local_cluster(
         yield client
 
 
-def connect(address: str) -> Any:
+def connect(address: str, seconds: float = _CONNECT_SECONDS) -> Any:
     """A Client of a scheduler that is already running."""
     from distributed import Client
 
     try:
-        return Client(address, timeout=_CONNECT_SECONDS)
+        return Client(address, timeout=seconds)
     except (OSError, ValueError) as error:
         raise ClusterError(
             f"Cannot reach a Dask scheduler at {address}: {error}. Check --cluster."

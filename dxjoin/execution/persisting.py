@@ -16,6 +16,7 @@ from dxjoin.exchange.runners import wait_for
 from dxjoin.execution.run import defer
 from dxjoin.expr.tree import ids_of
 from dxjoin.io import partition
+from dxjoin.io.frames.dask_source import ComputedSource
 from dxjoin.io.scratch import to_batch
 from dxjoin.io.source import Selection, Source
 from dxjoin.kernels.frames import assemble, compact, contiguous
@@ -24,24 +25,12 @@ from dxjoin.plan.logical import Node
 
 
 @dataclass(frozen=True, eq=False)
-class PersistedSource:
-    name: str
-    schema: pa.Schema
+class PersistedSource(ComputedSource):
     partitions: Sequence[Delayed]
-    kind: str = "dask"
     paths: Sequence[str] = ()
-
-    def current(self) -> "PersistedSource":
-        return self
 
     def blocks(self) -> int:
         return len(self.partitions)
-
-    def width(self, name: str) -> float:
-        return partition.guessed_width(self.schema.field(name).type)
-
-    def bounds(self, name: str) -> None:
-        return None
 
     def graph(self, selection: Selection) -> tuple[dict[Any, Any], list[Any]]:
         graph = {key: task for own in self.partitions for key, task in own.dask.items()}

@@ -29,15 +29,9 @@ def connect(given: Namespace) -> Iterator[Any]:
 @contextmanager
 def join(address: str, workers: int = 1, seconds: int = _CONNECT_SECONDS) -> Iterator[Any]:
     """A Client of a running scheduler, once it has this many workers."""
-    from distributed import Client
+    from dxjoin.execution import connect as client_of
 
-    try:
-        client = Client(address, timeout=seconds)
-    except (OSError, ValueError):
-        raise ClusterError(
-            f"No Dask scheduler answers at {address}. Check the address that it printed."
-        ) from None
-    with client:
+    with client_of(address, seconds) as client:
         try:
             client.wait_for_workers(workers, timeout=seconds)
         except TimeoutError:

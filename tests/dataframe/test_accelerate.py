@@ -212,6 +212,14 @@ def test_small_inputs_are_left_alone(monkeypatch):
     assert ("Merge", "its inputs are small") in explanation.left_to_dask
 
 
+def test_a_bare_merge_of_wide_single_partitions_is_left_alone(tmp_path):
+    wide = pd.DataFrame({f"c{n}": np.arange(60_000, dtype=np.int8) for n in range(70)})
+    wide.assign(k=np.arange(60_000)).to_parquet(tmp_path / "wide.parquet")
+    merged = dd.read_parquet(tmp_path / "wide.parquet").merge(pd.DataFrame({"k": [1, 2], "v": 3}))
+    assert "wide rows" in str(dx.explain(merged))
+    assert "takes over 1 of 1" in str(dx.explain(merged[["c1", "v"]]))
+
+
 @pytest.mark.parametrize(("name", "value"), [("__version__", "2031.1.0"), ("_expr", None)])
 def test_an_unknown_dask_is_left_alone(name, value, sales, shops, runs, monkeypatch):
     monkeypatch.setattr(compatibility, "_said", set())

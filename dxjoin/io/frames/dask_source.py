@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import polars as pl
 import pyarrow as pa
@@ -20,15 +20,27 @@ _GUESSED_ROWS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class DaskSource:
+class ComputedSource:
+    """A table whose partitions are Dask's tasks, and of which little is known until they run."""
+
     name: str
     schema: pa.Schema
+    kind: ClassVar[str] = "dask"
+
+    def current(self) -> Self:
+        return self
+
+    def width(self, name: str) -> float:
+        return partition.guessed_width(self.schema.field(name).type)
+
+    def bounds(self, name: str) -> None:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class DaskSource(ComputedSource):
     frame: Any
     paths: Sequence[str]
-    kind: str = "dask"
-
-    def current(self) -> "DaskSource":
-        return self
 
     def rows(self, selection: Selection | None = None) -> int:
         """A guess: they are counted only once the frame has been computed."""
@@ -36,12 +48,6 @@ class DaskSource:
 
     def blocks(self) -> int:
         return self.frame.npartitions
-
-    def width(self, name: str) -> float:
-        return partition.guessed_width(self.schema.field(name).type)
-
-    def bounds(self, name: str) -> None:
-        return None
 
     def selected(self, selection: Selection) -> Any:
         return _narrowed(self.frame, set(selection.columns.values()))
