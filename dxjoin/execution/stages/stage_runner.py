@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from dxjoin import thresholds
-from dxjoin.cost.model import Model
+from dxjoin.cost.model import ON_CLUSTER, Model
 from dxjoin.exchange.dataset import Dataset, Layout, Receipt
 from dxjoin.exchange.jobs import Wave
 from dxjoin.exchange.runners import Runner
@@ -84,6 +84,12 @@ class StageRunner:
     @property
     def _least_bytes(self) -> int:
         return _WORTHWHILE_BYTES if self.near else _LEAST_TASK_BYTES
+
+    @property
+    def _reach(self) -> float:
+        """Less goes through the client where the network is known to be slow."""
+        usual = ON_CLUSTER.sent_bytes
+        return max(usual / max(self.model.constants.sent_bytes, usual), 1 / 3)
 
     def task_count(self, stream: Stream, whole: bool = False) -> int:
         """Results are streamed, but a Dask partition is made `whole`."""
@@ -205,7 +211,7 @@ class StageRunner:
     ) -> AbstractContextManager[Any]:
         origin = stream.origin
         main = isinstance(origin, FromSource) and origin.source is self.largest
-        small = self.near and movable and not main and stream.work < _NEAR_BYTES
+        small = self.near and movable and not main and stream.work < _NEAR_BYTES * self._reach
         return self.runner.opened(self.stage(stream, ending), len(placed), small)
 
     @contextmanager
@@ -221,7 +227,7 @@ class StageRunner:
     def _kept(
         self, stream: Stream, opened: Any, wave: Wave, ending: "Keeping", counted: bool = True
     ) -> Receipt:
-        enclosed = _ENCLOSED_BYTES // len(wave.placed) if self.near else 0
+        enclosed = int(_ENCLOSED_BYTES * self._reach / len(wave.placed)) if self.near else 0
         with self._turn(stream, opened, wave) as own:
             receipt = self.runner.keep(opened, own, ending.buckets, enclosed)
         self._book([receipt], len(wave.placed), counted)
