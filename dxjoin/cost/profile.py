@@ -108,7 +108,7 @@ class Profile:
         return UNKNOWN_SELECTIVITY
 
     def _values(self, column: Column) -> float:
-        """Nothing is known of those that an aggregate computes, which may well be few."""
+        """The column's distinct values. Those that an aggregate computes may well be few."""
         facts = self.facts[column]
         source, own = facts.origin or (self, column)
         sampled = source.sample and source.sample.has([own.id])

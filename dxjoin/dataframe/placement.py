@@ -15,6 +15,7 @@ from dxjoin.dataframe.translation import Subprogram, Translation
 _MOST_REPEATS = 4
 """A merge that more regions have in common is computed once, and Dask does what is above it."""
 _WIDE_COLUMNS = 64
+_FREE = (internals.REQUESTED, "expr.ResetIndex")
 _INDEPENDENT = ("merge.Merge", "dask._ExprSequence")
 _INDIFFERENT = (
     "dask._ExprSequence",
@@ -156,9 +157,7 @@ class Placer:
         return ""
 
     def _only_copies(self, region: Subprogram) -> bool:
-        steps = [
-            step for step in region.steps.values() if internals.kind(step) != internals.REQUESTED
-        ]
+        steps = [step for step in region.steps.values() if internals.kind(step) not in _FREE]
         single = all(self._translation.scope.partitions[name] == 1 for name in region.inputs)
         return single and len(steps) == 1 and len(region.frame.columns) >= _WIDE_COLUMNS
 

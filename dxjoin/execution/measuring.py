@@ -76,9 +76,8 @@ class Measurer:
                     and cost <= 4 * _LEAST_READ_BYTES
                 )
                 whole = cost <= allowance or few
-                if selection.memo is None and is_remote(
-                    scan.source
-                ):  # It will be downloaded again.
+                # It will be downloaded again.
+                if selection.memo is None and is_remote(scan.source):
                     whole &= cost <= _DOWNLOADED_SHARE * total
                 allowance -= cost * whole
                 key = next((c.id for equal in keys for c in equal if c.id in names), None)

@@ -183,13 +183,11 @@ class Reduction:
     def _work(self, step: _Step) -> Work:
         model, keys = self._model, self._estimator.link(step.edge).source
         # A source that is the larger would otherwise stream through its joins, and not be held.
-        held = self._widths[step.edge[0]] if step.source_rows > step.target_rows else 0
+        width = self._widths[step.edge[0]] if step.source_rows > step.target_rows else 0
+        width += keys.profile.width(keys.columns)
         return Work(
             stages=2,  # One to hold the source, and one to fill the filter.
-            held_bytes=4
-            * step.source_rows
-            * (keys.profile.width(keys.columns) + held)
-            / model.threads,
+            held_bytes=4 * step.source_rows * width / model.threads,
             sent_bytes=min(step.source_rows, keys.distinct)
             * FILTER_BYTES_PER_KEY
             * model.remote_share
@@ -206,12 +204,9 @@ class Reduction:
         partner = Size(step.source_rows, self._widths[source])
         rows = size.rows * max(profile.work / max(profile.unfiltered, 1), 1)
         # The rows that are dropped would have made no pairs with the source.
-        others = (
-            t for t in range(len(self._widths)) if t != source and estimator.shared(t, target)
-        )
-        pairs = max(
-            (estimator.rows(1 << t | 1 << target) for t in others if t != target), default=0
-        )
+        others = [t for t in range(len(self._widths)) if t not in (source, target)]
+        joined = (1 << t | 1 << target for t in others if estimator.shared(t, target))
+        pairs = max(map(estimator.rows, joined), default=0)
         pairs *= size.rows / max(profile.rows, 1)
         # A large table that streams past a small one is never held, split or sent.
         streams = partner.table_bytes < min(size.table_bytes, CACHE_BYTES)

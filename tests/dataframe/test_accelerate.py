@@ -217,6 +217,7 @@ def test_a_bare_merge_of_wide_single_partitions_is_left_alone(tmp_path):
     wide.assign(k=np.arange(60_000)).to_parquet(tmp_path / "wide.parquet")
     merged = dd.read_parquet(tmp_path / "wide.parquet").merge(pd.DataFrame({"k": [1, 2], "v": 3}))
     assert "wide rows" in str(dx.explain(merged))
+    assert "takes over 0 of 1" in str(dx.explain(merged.reset_index(drop=True)))
     assert "takes over 1 of 1" in str(dx.explain(merged[["c1", "v"]]))
 
 
