@@ -55,9 +55,12 @@ class Rows:
         numbers = self._groups[0][1]
         return counting(self.height) if numbers is None else numbers
 
+    def _group_of(self, name: str) -> tuple[Columns, np.ndarray | None]:
+        return next(group for group in self._groups if name in group[0])
+
     def encoded(self, name: str) -> Encoded:
         """The column without gathering it. Work on its values may then serve many rows."""
-        columns, numbers = next(group for group in self._groups if name in group[0])
+        columns, numbers = self._group_of(name)
         column = columns[name]
         if isinstance(column, pl.Series):
             return column, numbers
@@ -107,7 +110,7 @@ class Rows:
 
     def matching(self, name: str, test: EntryTest) -> "Rows | None":
         """The rows whose value passes, if the column is unread and can tell that from its pages."""
-        columns, numbers = next(group for group in self._groups if name in group[0])
+        columns, numbers = self._group_of(name)
         if numbers is not None or isinstance(column := columns[name], pl.Series):
             return None
         if (found := column.matching(test)) is None:

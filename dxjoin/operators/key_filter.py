@@ -170,20 +170,19 @@ class ApplyFilter:
         bits = task.shared(self.dataset, lambda: self._bits(task))
         name, *others = self.keys.names
 
-        def test(values: pl.Series) -> np.ndarray | None:
-            return self._passing(bits, Rows.named(name, values), False)
+        def test(values: pl.Series) -> np.ndarray:
+            return self._passing(bits, self.keys.encode(Rows.named(name, values)))
 
         if not others and (kept := rows.matching(name, test)):
             return kept.only(needed)
         distinct, codes = rows.distinct(self.keys.names)
-        if (passed := self._passing(bits, distinct, self.optional and codes is None)) is None:
+        words = self.keys.encode(distinct)
+        if self.optional and codes is None and words.valid is None and self._useless(bits, words):
             return rows
+        passed = self._passing(bits, words)
         return rows.only(needed).where(passed if codes is None else take(passed, codes))
 
-    def _passing(self, bits: np.ndarray, rows: Rows, optional: bool) -> np.ndarray | None:
-        words = self.keys.encode(rows)
-        if optional and words.valid is None and self._useless(bits, words):
-            return None
+    def _passing(self, bits: np.ndarray, words: Words) -> np.ndarray:
         passed = self.kind.test(bits, words.values)
         passed = passed if words.valid is None else passed & words.valid
         if self.ranges:

@@ -1,6 +1,5 @@
 """The same tables, in files as other programs write them."""
 
-import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ import pyarrow.parquet as pq
 class Writer:
     group_rows: int
     settings: dict[str, Any] = field(default_factory=dict)
-    groups_in_file: float = math.inf
+    file_for_each_group: bool = False
 
     def copy(self, source: Path, folder: Path) -> None:
         folder.mkdir(parents=True)
@@ -25,7 +24,7 @@ class Writer:
     def _copy(self, file: Path, folder: Path) -> None:
         writer = None
         for number, group in enumerate(self._groups(file)):
-            if writer is None or number % self.groups_in_file == 0:
+            if writer is None or self.file_for_each_group:
                 if writer:
                     writer.close()
                 path = folder / f"{file.stem}-{number:05}.parquet"
@@ -37,12 +36,12 @@ class Writer:
     def _groups(self, file: Path) -> Iterator[pa.Table]:
         """Neither Spark nor pandas declares that a column has no nulls."""
         reader = pq.ParquetFile(file)
-        schema = pa.schema((x.name, _plain(x.type)) for x in reader.schema_arrow)
+        schema = pa.schema((x.name, without_views(x.type)) for x in reader.schema_arrow)
         for batch in reader.iter_batches(self.group_rows, use_threads=False):
             yield pa.table(batch).cast(schema)
 
 
-def _plain(type: pa.DataType) -> pa.DataType:
+def without_views(type: pa.DataType) -> pa.DataType:
     return pa.string() if pa.types.is_string_view(type) else type
 
 
@@ -57,7 +56,7 @@ WRITERS = {
             "write_page_index": True,
             "write_page_checksum": True,
         },
-        groups_in_file=1,
+        file_for_each_group=True,
     ),
     "pandas": Writer(2**20),
 }
